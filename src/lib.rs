@@ -1,0 +1,6 @@
+//! A job scheduler for Tokio.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
+
+mod schedule;

@@ -1,0 +1,1 @@
+//! When is the next slot? Pure: time is always an argument.
