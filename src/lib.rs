@@ -4,3 +4,8 @@
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
 mod schedule;
+
+#[cfg(feature = "cron")]
+pub use jiff;
+#[cfg(feature = "cron")]
+pub use schedule::cron::{Cron, CronError, Dialect};

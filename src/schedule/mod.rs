@@ -1,1 +1,4 @@
 //! When is the next slot? Pure: time is always an argument.
+
+#[cfg(feature = "cron")]
+pub(crate) mod cron;
