@@ -111,8 +111,8 @@ impl fmt::Display for CronError {
             ),
             Kind::Interval => write!(
                 f,
-                "invalid cron @every interval {value:?}: allowed is a length above zero and under \
-                 8,000 years, in h, m, s, ms, us or ns, such as 1h30m"
+                "invalid cron @every interval {value:?}: allowed is a length above zero that ends \
+                 by the year 9999, in h, m, s, ms, us or ns, such as 1h30m"
             ),
             Kind::Zone => write!(
                 f,

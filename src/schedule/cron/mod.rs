@@ -250,3 +250,32 @@ impl fmt::Debug for Cron {
             .finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fixed_time_goes_by_the_start_of_the_minute_and_the_hour() {
+        let is_fixed_time = |text| Cron::parse(text).unwrap().is_fixed_time();
+        for text in ["0 9 * * *", "* 0-59 0/2 * * *", "1,* 9 * * *", "@daily"] {
+            assert!(is_fixed_time(text), "{text}");
+        }
+        for text in ["*/5 9 * * *", "0 ? * * *", "@hourly", "@every 1h"] {
+            assert!(!is_fixed_time(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn only_every_has_an_interval() {
+        let cron = Cron::parse("TZ=UTC  @every  1s 250ms\n").unwrap();
+        assert_eq!(cron.interval(), Some(Duration::from_millis(1250)));
+        assert_eq!(cron.expression(), "@every 1s 250ms");
+        assert_eq!(Cron::parse("@hourly").unwrap().interval(), None);
+    }
+
+    #[test]
+    fn a_parsed_expression_stays_small() {
+        assert!(size_of::<Parsed>() <= 72, "{}", size_of::<Parsed>());
+    }
+}
