@@ -1,4 +1,235 @@
-//! When is the next slot? Pure: time is always an argument.
+//! When is the next slot, and what happens to it? Pure: time is always an argument.
 
+mod catch_up;
 #[cfg(feature = "cron")]
 pub(crate) mod cron;
+mod plan;
+mod policy;
+mod rule;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+#[cfg(feature = "cron")]
+use jiff::tz::TimeZone;
+use tokio::time::Instant;
+
+pub(crate) use plan::{Action, Plan};
+pub(crate) use policy::{Jitter, Policy};
+pub use policy::{Missed, Overlap, Retry};
+pub(crate) use rule::RuleFault;
+
+use crate::time::{Clock, Deadline, Time};
+#[cfg(feature = "cron")]
+use cron::{Cron, CronError};
+use rule::Rule;
+
+/// When a job runs: a series of moments, called slots.
+///
+/// Pass it to [`Scheduler::job`](crate::Scheduler::job). Cloning is cheap.
+///
+/// ```
+/// use std::time::Duration;
+/// use tickwheel::Schedule;
+///
+/// let schedule = Schedule::every(Duration::from_secs(90));
+/// assert_eq!(schedule.to_string(), "every 1m 30s");
+/// ```
+#[derive(Clone, Debug)]
+pub struct Schedule(pub(crate) Kind);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Kind {
+    Every(Duration),
+    FixedDelay(Duration),
+    Once(Deadline),
+    Rule(Arc<Rule>),
+    /// With the zone to read it in if it names none.
+    #[cfg(feature = "cron")]
+    Cron(Cron, TimeZone),
+}
+
+impl Schedule {
+    /// Slots one `period` apart, on a grid that never drifts.
+    ///
+    /// The first slot is one period from now, or at
+    /// [`start_at`](crate::JobBuilder::start_at) if that is given.
+    ///
+    /// # Panics
+    ///
+    /// If `period` is zero.
+    #[track_caller]
+    pub fn every(period: Duration) -> Schedule {
+        Schedule(Kind::Every(above_zero(period)))
+    }
+
+    /// Each slot comes `delay` after the previous run ended, and the first `delay` from now.
+    ///
+    /// # Panics
+    ///
+    /// If `delay` is zero.
+    #[track_caller]
+    pub fn fixed_delay(delay: Duration) -> Schedule {
+        Schedule(Kind::FixedDelay(above_zero(delay)))
+    }
+
+    /// A single slot. A time in the past means now.
+    pub fn once(when: impl Into<Deadline>) -> Schedule {
+        Schedule(Kind::Once(when.into()))
+    }
+
+    /// Slots by a cron expression in the standard dialect. See [`Cron`] for the syntax.
+    ///
+    /// An expression that names no time zone is read in the scheduler's.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cron::parse`].
+    #[cfg(feature = "cron")]
+    pub fn cron(expression: &str) -> Result<Schedule, CronError> {
+        Cron::parse(expression).map(Schedule::from)
+    }
+
+    /// Slots by a rule of your own, which returns the first slot after the given time, or
+    /// `None` if there is none.
+    ///
+    /// The rule is given the previous slot, or the present when there is none to go by. It may
+    /// be asked the same question twice, and it runs on the scheduler's driver with the job
+    /// locked: keep it a quick function of its argument that does not call the scheduler.
+    ///
+    /// If the rule panics or does not move forward, the job counts a failure, logs it and ends.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tickwheel::Schedule;
+    /// use tokio::time::Instant;
+    ///
+    /// // Ever rarer: each gap is as long as the time so far, plus a second.
+    /// let start = Instant::now();
+    /// let schedule = Schedule::from_fn(move |after| {
+    ///     after.checked_add(after - start + Duration::from_secs(1))
+    /// });
+    /// ```
+    pub fn from_fn(rule: impl Fn(Instant) -> Option<Instant> + Send + Sync + 'static) -> Schedule {
+        Schedule(Kind::Rule(Arc::new(Rule::Steady(Box::new(rule)))))
+    }
+
+    /// Like [`from_fn`](Schedule::from_fn), for a rule that follows the wall clock, such as
+    /// sunrise or a list of holidays.
+    pub fn from_wall_fn(
+        rule: impl Fn(SystemTime) -> Option<SystemTime> + Send + Sync + 'static,
+    ) -> Schedule {
+        Schedule(Kind::Rule(Arc::new(Rule::Wall(Box::new(rule)))))
+    }
+
+    #[cfg(feature = "cron")]
+    pub(crate) fn with_default_zone(mut self, zone: &TimeZone) -> Schedule {
+        if let Kind::Cron(_, default_zone) = &mut self.0 {
+            default_zone.clone_from(zone);
+        }
+        self
+    }
+
+    pub(crate) fn uses_wall_clock(&self, policy: &Policy) -> bool {
+        let mut limits = policy.start_at.iter().chain(&policy.until);
+        self.clock() == Clock::Wall || limits.any(|limit| limit.clock == Clock::Wall)
+    }
+
+    /// The clock that the slots are on.
+    fn clock(&self) -> Clock {
+        match &self.0 {
+            Kind::Every(_) | Kind::FixedDelay(_) => Clock::Steady,
+            Kind::Once(when) => when.clock,
+            Kind::Rule(rule) => rule.clock(),
+            #[cfg(feature = "cron")]
+            Kind::Cron(..) => Clock::Wall,
+        }
+    }
+
+    /// The slot that follows `slot` whatever the runs do, or `Time::NEVER`.
+    fn following(&self, slot: Time) -> Result<Time, RuleFault> {
+        match &self.0 {
+            Kind::Every(period) => Ok(slot + *period),
+            Kind::FixedDelay(_) | Kind::Once(_) => Ok(Time::NEVER),
+            Kind::Rule(rule) => rule.following(slot),
+            #[cfg(feature = "cron")]
+            Kind::Cron(cron, zone) => {
+                let next = slot
+                    .to_timestamp()
+                    .and_then(|slot| cron.next_timestamp(slot, zone));
+                Ok(next.map_or(Time::NEVER, Time::from))
+            }
+        }
+    }
+
+    /// Whether a step back of the wall clock must not bring a slot round again.
+    fn is_fixed_time(&self) -> bool {
+        #[cfg(feature = "cron")]
+        if let Kind::Cron(cron, _) = &self.0 {
+            return cron.is_fixed_time();
+        }
+        true
+    }
+
+    pub(crate) fn is_once(&self) -> bool {
+        matches!(self.0, Kind::Once(_))
+    }
+}
+
+#[cfg(feature = "cron")]
+impl From<Cron> for Schedule {
+    fn from(cron: Cron) -> Schedule {
+        Schedule(match cron.interval() {
+            Some(period) => Kind::Every(period),
+            None => Kind::Cron(cron, TimeZone::UTC),
+        })
+    }
+}
+
+#[track_caller]
+fn above_zero(period: Duration) -> Duration {
+    assert!(
+        !period.is_zero(),
+        "a schedule's period must be above zero; to run a job now, use `Scheduler::spawn`"
+    );
+    period
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&match &self.0 {
+            Kind::Every(period) => format!("every {}", Readable(*period)),
+            Kind::FixedDelay(delay) => format!("{} after each run", Readable(*delay)),
+            Kind::Once(_) => "once".to_owned(),
+            Kind::Rule(_) => "custom rule".to_owned(),
+            #[cfg(feature = "cron")]
+            Kind::Cron(cron, _) => cron.to_string(),
+        })
+    }
+}
+
+/// Shows a duration exactly, as in `1d 2h 30m 1.5s`.
+pub(crate) struct Readable(pub(crate) Duration);
+
+impl fmt::Display for Readable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rest = self.0;
+        let mut parts = Vec::new();
+        for (unit, seconds) in [('d', 86_400), ('h', 3_600), ('m', 60)] {
+            let count = rest.as_secs() / seconds;
+            if count > 0 {
+                parts.push(format!("{count}{unit}"));
+                rest -= Duration::from_secs(count * seconds);
+            }
+        }
+        if !rest.is_zero() {
+            parts.push(format!("{rest:?}"));
+        } else if parts.is_empty() {
+            parts.push("0s".to_owned());
+        }
+        f.write_str(&parts.join(" "))
+    }
+}

@@ -1,0 +1,160 @@
+//! One attempt at a run, as a task for the engine.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use pin_project_lite::pin_project;
+
+use super::output::Sealed;
+use super::{Job, Run};
+use crate::runtime::{BoxedTask, Label, Outcome, Task, Timer, drop_contained};
+use crate::sync::Mutex;
+use crate::time::{Deadline, Time};
+
+/// A job's closure, with its type erased.
+pub(crate) struct Work {
+    /// Has a lock of its own, so that it can call the job's handle. `None` once the job has ended.
+    closure: Mutex<Option<Box<dyn Any + Send>>>,
+    /// Knows the types, so that an attempt and its future share one allocation.
+    prepare: fn(Arc<Job>, u64, u32) -> BoxedTask,
+}
+
+impl Work {
+    /// `BLOCKING` says that dropping the future would not stop the work.
+    pub(crate) fn new<const BLOCKING: bool, F, Fut>(closure: F) -> Work
+    where
+        F: FnMut(&dyn Fn() -> Run) -> Fut + Send + 'static,
+        Fut: Future<Output: Sealed> + Send + 'static,
+    {
+        Work {
+            closure: Mutex::new(Some(Box::new(closure))),
+            prepare: |job, number, attempt| {
+                Box::pin(Attempt::<F, Fut> {
+                    job,
+                    number,
+                    attempt,
+                    slot: Deadline::NEVER,
+                    times_out: Time::NEVER,
+                    timer: None,
+                    blocking: BLOCKING,
+                    timed_out: false,
+                    future: None,
+                    closure: PhantomData,
+                })
+            },
+        }
+    }
+
+    pub(super) fn prepare(&self, job: Arc<Job>, number: u64, attempt: u32) -> BoxedTask {
+        (self.prepare)(job, number, attempt)
+    }
+
+    /// Frees what the closure has captured, however long the handles live.
+    pub(super) fn release(&self) {
+        let closure = self.closure.lock().take();
+        drop_contained(closure);
+    }
+}
+
+pin_project! {
+    struct Attempt<F, Fut> {
+        job: Arc<Job>,
+        number: u64,
+        attempt: u32,
+        slot: Deadline,
+        times_out: Time,
+        // Set only once the future has returned `Pending`.
+        timer: Option<Box<Timer>>,
+        blocking: bool,
+        timed_out: bool,
+        #[pin]
+        future: Option<Fut>,
+        closure: PhantomData<fn(F)>,
+    }
+}
+
+impl<F, Fut> Task for Attempt<F, Fut>
+where
+    F: FnMut(&dyn Fn() -> Run) -> Fut + Send + 'static,
+    Fut: Future<Output: Sealed> + Send,
+{
+    fn begin(self: Pin<&mut Self>) -> bool {
+        let this = self.project();
+        let begun = this.job.begin(*this.number);
+        begun
+            .map(|begun| (*this.slot, *this.times_out) = begun)
+            .is_some()
+    }
+
+    fn label(&self) -> Label<'_> {
+        Label {
+            name: self.job.name(),
+            run: self.number,
+            attempt: self.attempt,
+        }
+    }
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let mut this = self.project();
+        if this.future.is_none() {
+            let run = || {
+                Run::new(
+                    Arc::clone(this.job),
+                    *this.slot,
+                    *this.number,
+                    *this.attempt,
+                )
+            };
+            let mut closure = this.job.work.closure.lock();
+            let closure = closure
+                .as_mut()
+                .and_then(|closure| closure.downcast_mut::<F>());
+            this.future.set(closure.map(|closure| closure(&run)));
+        }
+        let future = this.future.as_mut().as_pin_mut();
+        let outcome = match future
+            .expect("a job keeps its closure while it runs")
+            .poll(cx)
+        {
+            Poll::Ready(_) if *this.timed_out => Outcome::TimedOut,
+            Poll::Ready(output) => output.into_outcome(),
+            Poll::Pending if *this.times_out == Time::NEVER || *this.timed_out => {
+                return Poll::Pending;
+            }
+            Poll::Pending => {
+                std::task::ready!(
+                    this.timer
+                        .get_or_insert_default()
+                        .poll_until(*this.times_out, cx)
+                );
+                if *this.blocking {
+                    *this.timed_out = true;
+                    tracing::warn!(
+                        "a blocking job is past its timeout, and keeps its permit until it returns"
+                    );
+                    return Poll::Pending;
+                }
+                Outcome::TimedOut
+            }
+        };
+        this.future.set(None);
+        Poll::Ready(outcome)
+    }
+
+    fn can_be_dropped(&self) -> bool {
+        !self.blocking
+    }
+
+    fn discard(self: Pin<&mut Self>) {
+        self.project().future.set(None);
+    }
+
+    fn end(&self, outcome: Option<Outcome>) {
+        if let Some(outcome) = outcome {
+            self.job.end(self.number, outcome);
+        }
+    }
+}

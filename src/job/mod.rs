@@ -1,0 +1,22 @@
+//! Recurring jobs, built from the engine's alarms and tasks.
+//!
+//! A job is an alarm for its next slot, and a task for each attempt at a run. Its `Plan` makes
+//! every decision; the code here carries them out.
+
+mod attempt;
+mod control;
+mod flights;
+mod output;
+mod record;
+mod registry;
+mod run;
+mod status;
+
+pub use output::JobOutput;
+pub use run::Run;
+pub use status::{State, Status};
+
+pub(crate) use attempt::Work;
+pub(crate) use output::blocking;
+pub(crate) use record::Job;
+pub(crate) use registry::Registry;

@@ -1,0 +1,135 @@
+//! Jobs by name.
+
+use std::collections::HashMap;
+use std::collections::hash_map::RandomState;
+use std::hash::BuildHasher;
+use std::sync::{Arc, OnceLock};
+
+use super::Job;
+use crate::runtime::Reach;
+use crate::sync::Mutex;
+
+/// Splitting the names keeps threads apart, and bounds the pause when a table grows.
+const BUCKETS: usize = 64;
+
+type Bucket = Mutex<HashMap<Arc<str>, Holders>>;
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    /// Made for the first name.
+    buckets: OnceLock<Box<[Bucket]>>,
+    hasher: RandomState,
+}
+
+/// Who holds a name. While there is a `retiring` job, the `current` one starts nothing. So however
+/// often a name changes hands, there is at most one of each.
+#[derive(Default)]
+struct Holders {
+    current: Option<Arc<Job>>,
+    /// A job that was replaced with a run in flight.
+    retiring: Option<Arc<Job>>,
+}
+
+fn is(holder: Option<&Arc<Job>>, job: &Arc<Job>) -> bool {
+    holder.is_some_and(|holder| Arc::ptr_eq(holder, job))
+}
+
+impl Registry {
+    fn bucket(&self, name: &str) -> &Bucket {
+        let buckets = self
+            .buckets
+            .get_or_init(|| (0..BUCKETS).map(|_| Bucket::default()).collect());
+        &buckets[self.hasher.hash_one(name) as usize % BUCKETS]
+    }
+
+    /// The job under `name`, unless it has been told to stop.
+    pub(crate) fn get(&self, name: &str) -> Option<Arc<Job>> {
+        let bucket = self.bucket(name).lock();
+        let job = bucket.get(name)?.current.as_ref()?;
+        let record = job.record.lock();
+        (record.is_live() && !record.stopping).then(|| Arc::clone(job))
+    }
+
+    /// Cancels the job under `name`. Of several callers, one gets `true`.
+    pub(crate) fn remove(&self, name: &str) -> bool {
+        let bucket = self.bucket(name).lock();
+        let Some(holders) = bucket.get(name) else {
+            return false;
+        };
+        // Marked under the name's lock, so that a replacement comes wholly before or after.
+        let found = holders.current.as_ref().is_some_and(|job| {
+            let mut record = job.record.lock();
+            record.plan.stop();
+            record.is_live() && !std::mem::replace(&mut record.stopping, true)
+        });
+        let jobs = [holders.current.clone(), holders.retiring.clone()];
+        drop(bucket);
+        for job in jobs.into_iter().flatten() {
+            job.stop_alone(Reach::Cancel);
+        }
+        found
+    }
+
+    /// Gives `name` to a job that has not started yet.
+    pub(super) fn install(&self, name: &Arc<str>, job: &Arc<Job>) {
+        let mut bucket = self.bucket(name).lock();
+        // A job that will be refused must not displace one that a drain lets run.
+        if !job.shard.is_open() {
+            return;
+        }
+        let holders = bucket.entry(Arc::clone(name)).or_default();
+        let replaced = holders.current.replace(Arc::clone(job));
+        let mut paused = false;
+        if let Some(old) = &replaced {
+            let mut record = old.record.lock();
+            record.plan.stop();
+            record.replaced = true;
+            paused = record.paused && !record.stopping;
+            if record.plan.in_flight() {
+                holders.retiring = Some(Arc::clone(old));
+            }
+        }
+        let mut record = job.record.lock();
+        record.paused = paused;
+        record.plan.set_blocked(holders.retiring.is_some());
+        drop(record);
+        drop(bucket);
+        replaced.inspect(|old| old.update(|_, _| ()));
+    }
+
+    /// Forgets a job that has ended, and lets its replacement go ahead.
+    pub(super) fn leave(&self, name: &str, job: &Arc<Job>) {
+        let mut bucket = self.bucket(name).lock();
+        let Some(holders) = bucket.get_mut(name) else {
+            return;
+        };
+        let mut successor = None;
+        if is(holders.current.as_ref(), job) {
+            holders.current = None;
+        } else if is(holders.retiring.as_ref(), job) {
+            holders.retiring = None;
+            successor = holders.current.clone();
+            successor
+                .iter()
+                .for_each(|next| next.record.lock().plan.set_blocked(false));
+        }
+        if holders.current.is_none() && holders.retiring.is_none() {
+            bucket.remove(name);
+            if bucket.len() < bucket.capacity() / 8 {
+                let room = 2 * bucket.len();
+                bucket.shrink_to(room);
+            }
+        }
+        drop(bucket);
+        successor.inspect(|next| next.update(|_, _| ()));
+    }
+
+    /// The retiring job that `job` is waiting for.
+    pub(super) fn predecessor(&self, name: &str, job: &Arc<Job>) -> Option<Arc<Job>> {
+        let bucket = self.bucket(name).lock();
+        let holders = bucket
+            .get(name)
+            .filter(|holders| is(holders.current.as_ref(), job))?;
+        holders.retiring.clone()
+    }
+}

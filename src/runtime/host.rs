@@ -1,0 +1,57 @@
+//! The Tokio runtime that a scheduler lives on.
+
+use std::time::Instant;
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+use crate::time::Time;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Host {
+    pub(crate) handle: Handle,
+    pub(super) workers: usize,
+    /// Only a current-thread runtime can pause its clock.
+    pub(super) pausable: bool,
+}
+
+impl Host {
+    pub(crate) fn new(handle: Handle) -> Host {
+        Host {
+            workers: handle.metrics().num_workers(),
+            pausable: handle.runtime_flavor() == RuntimeFlavor::CurrentThread,
+            handle,
+        }
+    }
+
+    /// The runtime's time, from whichever thread asks.
+    #[inline]
+    pub(crate) fn now(&self) -> Time {
+        if !self.pausable {
+            return Instant::now().into();
+        }
+        let _context = self.handle.enter();
+        tokio::time::Instant::now().into_std().into()
+    }
+
+    /// Whether the runtime's clock has parted from the real one, because a test paused it.
+    pub(super) fn has_virtual_time(&self) -> bool {
+        self.pausable && {
+            let (before, now) = (Time::from(Instant::now()), self.now());
+            now < before || now > Instant::now().into()
+        }
+    }
+
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.handle.spawn(task);
+    }
+
+    /// Lets other workers steal the task that this thread has just woken.
+    ///
+    /// Tokio keeps the task woken last for the current worker alone, until the caller yields. Any
+    /// newer task takes that place.
+    pub(super) fn share_last_woken(&self) {
+        if self.workers > 1 && tokio::task::try_id().is_some() {
+            self.spawn(async {});
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! What all shards of a scheduler share.
+
+use std::sync::Weak;
+use std::sync::atomic::AtomicU64;
+
+use super::dispatch::{Calls, Dispatch, Summons};
+use super::events::Events;
+use super::ready::Ticket;
+use super::{Engine, Host, Settings, WallClock, runner};
+use crate::sync::{AtomicBool, Mutex, Ordering, Padded};
+use crate::time::{Clock, Deadline, Now, Time};
+
+pub(crate) struct Hub {
+    pub(crate) host: Host,
+    pub(super) wall_clock: WallClock,
+    pub(crate) events: Events,
+    /// The zone of cron expressions that name none.
+    #[cfg(feature = "cron")]
+    pub(crate) time_zone: jiff::tz::TimeZone,
+    /// Written under the dispatch lock. Each job is told afterwards, under its own.
+    pub(super) paused: AtomicBool,
+    pub(super) dispatch: Padded<Mutex<Dispatch>>,
+    /// Orders submissions across threads.
+    sequence: Padded<AtomicU64>,
+    /// For new runners. Weak, because the engine owns the shards and they own the hub.
+    engine: Weak<Engine>,
+}
+
+/// What a change to a shard means for the driver and the runners.
+#[derive(Default)]
+pub(super) struct Notice {
+    pub(super) ticket: Option<Ticket>,
+    /// A wheel needs a visit sooner than it did.
+    pub(super) visit: Option<Deadline>,
+    pub(super) poke: bool,
+}
+
+impl Hub {
+    pub(super) fn new(settings: Settings, engine: Weak<Engine>) -> Hub {
+        let dispatch = Dispatch::new(settings.limit, settings.host.workers);
+        Hub {
+            host: settings.host,
+            wall_clock: settings.wall_clock,
+            events: Events::default(),
+            #[cfg(feature = "cron")]
+            time_zone: settings.time_zone,
+            paused: AtomicBool::new(false),
+            dispatch: Padded(Mutex::new(dispatch)),
+            sequence: Padded::default(),
+            engine,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn next_sequence(&self) -> u64 {
+        // Relaxed: one counter has one order, and that agrees with any other synchronization.
+        self.sequence.0.fetch_add(1, Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn now(&self) -> Now {
+        self.now_if(true)
+    }
+
+    /// The time, with an offset that means nothing unless `wall_clock_too` is set.
+    #[inline]
+    pub(crate) fn now_if(&self, wall_clock_too: bool) -> Now {
+        Now {
+            offset: if wall_clock_too {
+                self.wall_clock.read().offset
+            } else {
+                0
+            },
+            steady: self.host.now(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn announce(&self, notice: Notice) {
+        if notice.ticket.is_some() || notice.visit.is_some() || notice.poke {
+            self.deliver(notice);
+        }
+    }
+
+    fn deliver(&self, notice: Notice) {
+        let visit = notice.visit.map(|visit| self.on_steady_clock(visit));
+        self.call(|dispatch, calls| {
+            visit.inspect(|&time| dispatch.announce(time, calls));
+            notice
+                .ticket
+                .inspect(|&ticket| dispatch.push(ticket, calls));
+            if notice.poke {
+                dispatch.poke(calls);
+            }
+        });
+    }
+
+    fn on_steady_clock(&self, visit: Deadline) -> Time {
+        if visit.clock == Clock::Steady {
+            return visit.time;
+        }
+        let now = self.now();
+        let check = self.wall_clock.next_check(&self.host, now.steady);
+        now.convert(visit, Clock::Steady).min(check)
+    }
+
+    /// Has the driver take a turn.
+    pub(super) fn poke(&self) {
+        self.call(Dispatch::poke);
+    }
+
+    /// Changes the dispatch for a caller that may go on to hold its thread for long.
+    #[inline]
+    pub(super) fn call(&self, change: impl FnOnce(&mut Dispatch, &mut Calls)) {
+        if self.call_and_yield(change) {
+            self.host.share_last_woken();
+        }
+    }
+
+    /// Changes the dispatch for a caller that is about to yield. Returns whether that woke the
+    /// driver.
+    #[inline]
+    pub(super) fn call_and_yield(&self, change: impl FnOnce(&mut Dispatch, &mut Calls)) -> bool {
+        let mut calls = Calls::default();
+        change(&mut self.dispatch.0.lock(), &mut calls);
+        self.make(calls)
+    }
+
+    #[inline]
+    pub(super) fn make(&self, calls: Calls) -> bool {
+        calls
+            .runner
+            .into_iter()
+            .for_each(|runner| self.summon(runner));
+        calls.driver.map(std::task::Waker::wake).is_some()
+    }
+
+    pub(super) fn summon(&self, summons: Summons) {
+        match summons {
+            Summons::Resting(runner) => runner.wake(),
+            // With the engine gone, every ticket is stale.
+            Summons::New => {
+                if let Some(engine) = self.engine.upgrade() {
+                    self.host.spawn(runner::run(engine));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! One task from its start to its end: panics, aborts, spans, logs and events.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tracing::Span;
+
+use super::entry::Owner;
+use super::ready::Ticket;
+use super::signal::Signal;
+use super::tasks::Ending;
+use super::unwind::{self, Panic, contain, drop_contained};
+use super::{BoxedTask, Event, Inside, Label, Outcome, Phase, Shard, TaskId};
+
+/// A task that a runner has taken from its entry. Dropping this before its end, as the runtime
+/// does when it shuts down, still ends the entry.
+pub(super) struct Running<'a> {
+    shard: &'a Shard,
+    id: TaskId,
+    /// `None` after the end.
+    task: Option<BoxedTask>,
+    owner: Owner,
+    span: Span,
+    /// An abort is waiting for a task that cannot be dropped.
+    aborted: bool,
+}
+
+impl<'a> Running<'a> {
+    /// `None` if the ticket is stale, the scheduler has shut down or the task declines.
+    #[inline]
+    pub(super) fn start(shard: &'a Shard, ticket: Ticket) -> Option<Running<'a>> {
+        let (mut task, owner) = {
+            let mut state = shard.lock();
+            if state.phase == Phase::Closed {
+                return None;
+            }
+            state.tasks.start(&ticket)?
+        };
+        if owner == Owner::Schedule && !task.as_mut().begin() {
+            let aftermath = shard
+                .lock()
+                .tasks
+                .finish(ticket.id, None, Ending::Cancelled);
+            aftermath.carry_out();
+            task.end(None);
+            drop_contained(task);
+            return None;
+        }
+        let late = || shard.hub.host.now().since(ticket.key.deadline());
+        let span = tracing::info_span!(
+            "job",
+            name = task.label().name.map(|name| &**name),
+            run = task.label().run,
+            attempt = task.label().attempt,
+            late = ?late(),
+        );
+        shard.hub.events.emit(|| {
+            let Label { name, run, attempt } = task.label();
+            let (name, late) = (name.cloned(), late());
+            Event::Started {
+                name,
+                run,
+                attempt,
+                late,
+            }
+        });
+        Some(Running {
+            shard,
+            id: TaskId {
+                sequence: ticket.key.sequence(),
+                id: ticket.id,
+            },
+            task: Some(task),
+            owner,
+            span,
+            aborted: false,
+        })
+    }
+
+    /// Polls the task, and ends it if it is done.
+    #[inline]
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(task) = &mut self.task else {
+            return Poll::Ready(());
+        };
+        let inside = Some(Inside::new(&self.shard.hub, self.id));
+        let poll = || Inside::scope(inside, || task.as_mut().poll(cx));
+        match self.span.in_scope(|| contain(poll)) {
+            Ok(Poll::Pending) => return Poll::Pending,
+            Ok(Poll::Ready(_)) if self.aborted => self.cut_short(None, Ending::Cancelled),
+            Ok(Poll::Ready(outcome)) => self.end(outcome, None),
+            Err(panic) => self.cut_short(Some(panic), Ending::Cancelled),
+        }
+        Poll::Ready(())
+    }
+
+    /// Lets an abort reach the runner from now on.
+    pub(super) fn suspend(&self, runner: &Arc<Signal>) {
+        self.shard.lock().tasks.suspend(self.id.id, runner);
+    }
+
+    /// Ends the task at once if it can be dropped, and otherwise when it is done.
+    pub(super) fn abort(&mut self) {
+        self.aborted = true;
+        if self.task.as_ref().is_some_and(|task| task.can_be_dropped()) {
+            self.cut_short(None, Ending::Cancelled);
+        }
+    }
+
+    /// Drops the user's future, after a panic or else to end it as `ending`.
+    fn cut_short(&mut self, mut panic: Option<Panic>, ending: Ending) {
+        let Some(task) = &mut self.task else { return };
+        if let Err(again) = self.span.in_scope(|| contain(|| task.as_mut().discard())) {
+            match panic {
+                Some(_) => drop_contained(again),
+                None => panic = Some(again),
+            }
+        }
+        match panic {
+            Some(panic) => {
+                let outcome = Outcome::Panicked(unwind::message(&panic).into());
+                self.end(outcome, Some(Ending::Panicked(panic)));
+            }
+            None => self.end(Outcome::Aborted, Some(ending)),
+        }
+    }
+
+    /// `ending` is `None` if the task ran to its end.
+    #[inline]
+    fn end(&mut self, outcome: Outcome, ending: Option<Ending>) {
+        let Some(task) = self.task.take() else { return };
+        if outcome.is_failure() {
+            self.log_failure(task.label(), &outcome);
+        }
+        self.shard.hub.events.emit(|| {
+            let Label { name, run, attempt } = task.label();
+            let (name, outcome) = (name.cloned(), outcome.clone());
+            Event::Ended {
+                name,
+                run,
+                attempt,
+                outcome,
+            }
+        });
+        let (ending, scheduled) = match self.owner {
+            Owner::Schedule => (ending.unwrap_or(Ending::Cancelled), Some(task)),
+            _ => (ending.unwrap_or(Ending::Done(task)), None),
+        };
+        let aftermath = self
+            .shard
+            .lock()
+            .tasks
+            .finish(self.id.id, Some(&outcome), ending);
+        aftermath.carry_out();
+        if let Some(task) = scheduled {
+            task.end(Some(outcome));
+            drop_contained(task);
+        }
+    }
+
+    #[cold]
+    fn log_failure(&self, Label { name, run, attempt }: Label<'_>, outcome: &Outcome) {
+        let name = name.map(|name| &**name);
+        let _span = self.span.enter();
+        // The user's text goes in fields, which subscribers escape.
+        match outcome {
+            Outcome::Failed(error) => {
+                tracing::error!(name, run, attempt, error = &**error, "job failed");
+            }
+            Outcome::Panicked(panic) => {
+                tracing::error!(name, run, attempt, panic = &**panic, "job panicked");
+            }
+            _ => tracing::error!(name, run, attempt, "job timed out"),
+        }
+    }
+}
+
+impl Drop for Running<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.task.is_some() {
+            self.cut_short(None, Ending::ShutDown);
+        }
+    }
+}

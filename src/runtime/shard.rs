@@ -1,0 +1,330 @@
+//! A share of the timers behind one lock. Each thread schedules into its own.
+
+use std::sync::Arc;
+
+use super::entry::{Entry, Owner, Stage};
+use super::hub::Notice;
+use super::ready::Ticket;
+use super::tasks::{Ending, Tasks};
+use super::timetable::Timetable;
+use super::unwind::{self, contain};
+use super::{Alarm, BoxedTask, Hub, Stats};
+use crate::sync::{Mutex, Padded};
+use crate::time::{Clock, Deadline, Now, Time};
+use crate::wheel::{Id, Key, Link};
+
+/// Names a task in its shard, even after the id has been reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TaskId {
+    pub(crate) sequence: u64,
+    pub(crate) id: Id,
+}
+
+/// How far a scheduler is through its life. It only moves forward.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    #[default]
+    Open,
+    /// Takes no new jobs.
+    Draining,
+    /// Starts nothing.
+    Closed,
+}
+
+/// Kinds of things that a shard holds, as a set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Holdings(u8);
+
+impl Holdings {
+    pub(super) const NONE: Holdings = Holdings(0);
+    pub(super) const STEADY_TIMERS: Holdings = Holdings(1);
+    pub(super) const WALL_TIMERS: Holdings = Holdings(2);
+    /// Tasks that wait for their time, even one that never comes.
+    pub(super) const WAITING_TASKS: Holdings = Holdings(4);
+    /// Alarms, set or not.
+    pub(super) const ALARMS: Holdings = Holdings(8);
+
+    pub(super) const TIMERS: Holdings = Holdings::STEADY_TIMERS.and(Holdings::WALL_TIMERS);
+    pub(super) const WORK_TO_COME: Holdings = Holdings::TIMERS.and(Holdings::WAITING_TASKS);
+    pub(super) const ALL: Holdings = Holdings::WORK_TO_COME.and(Holdings::ALARMS);
+
+    pub(super) const fn and(self, other: Holdings) -> Holdings {
+        Holdings(self.0 | other.0)
+    }
+
+    pub(super) fn any_of(self, other: Holdings) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    fn when(self, condition: bool) -> Holdings {
+        Holdings(self.0 * u8::from(condition))
+    }
+}
+
+/// What the driver gathers on a visit to the shards.
+pub(super) struct Harvest {
+    pub(super) tickets: Vec<Ticket>,
+    pub(super) alarms: Vec<(Key, Arc<dyn Alarm>)>,
+    pub(super) next_visit: Time,
+    pub(super) holdings: Holdings,
+    pub(super) queued: usize,
+}
+
+impl Default for Harvest {
+    fn default() -> Harvest {
+        Harvest {
+            tickets: Vec::new(),
+            alarms: Vec::new(),
+            next_visit: Time::NEVER,
+            holdings: Holdings::NONE,
+            queued: 0,
+        }
+    }
+}
+
+struct AlarmEntry {
+    link: Link,
+    clock: Clock,
+    alarm: Arc<dyn Alarm>,
+}
+
+impl AsMut<Link> for AlarmEntry {
+    #[inline]
+    fn as_mut(&mut self) -> &mut Link {
+        &mut self.link
+    }
+}
+
+pub(crate) struct Shard {
+    pub(crate) hub: Arc<Hub>,
+    state: Padded<Mutex<State>>,
+}
+
+pub(super) struct State {
+    pub(super) tasks: Tasks,
+    alarms: Timetable<AlarmEntry>,
+    pub(super) phase: Phase,
+    /// The driver wants to hear when the last of any of these is gone.
+    watched: Holdings,
+}
+
+/// A locked shard, as a recurring job sees it.
+pub(crate) struct Desk<'a> {
+    state: &'a mut State,
+    notice: &'a mut Notice,
+}
+
+impl State {
+    fn holdings(&self) -> Holdings {
+        let set_on = |clock| self.tasks.table.set_on(clock) + self.alarms.set_on(clock) > 0;
+        (Holdings::STEADY_TIMERS.when(set_on(Clock::Steady)))
+            .and(Holdings::WALL_TIMERS.when(set_on(Clock::Wall)))
+            .and(Holdings::WAITING_TASKS.when(self.tasks.stats.waiting > 0))
+            .and(Holdings::ALARMS.when(self.alarms.timers.len() > 0))
+    }
+}
+
+impl Shard {
+    pub(super) fn new(hub: Arc<Hub>, index: u16, now: Now) -> Shard {
+        let state = State {
+            tasks: Tasks::new(index, now),
+            alarms: Timetable::new(now),
+            phase: Phase::Open,
+            watched: Holdings::NONE,
+        };
+        Shard {
+            hub,
+            state: Padded(Mutex::new(state)),
+        }
+    }
+
+    /// For a change that the driver need not hear of.
+    #[inline]
+    pub(super) fn lock(&self) -> impl std::ops::DerefMut<Target = State> {
+        self.state.0.lock()
+    }
+
+    /// Makes a change under the lock, and then tells the hub what it has to know.
+    #[inline]
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut State, &mut Notice) -> R) -> R {
+        let mut notice = Notice::default();
+        let mut state = self.lock();
+        let result = change(&mut state, &mut notice);
+        if state.watched != Holdings::NONE {
+            let holdings = state.holdings();
+            if holdings.and(state.watched) != holdings {
+                state.watched = Holdings::NONE;
+                notice.poke = true;
+            }
+        }
+        drop(state);
+        self.hub.announce(notice);
+        result
+    }
+
+    /// At most one task may be submitted in a call, and one timer set.
+    #[inline]
+    pub(crate) fn at_desk<R>(&self, change: impl FnOnce(&mut Desk<'_>) -> R) -> R {
+        self.update(|state, notice| change(&mut Desk { state, notice }))
+    }
+
+    /// Adds what is due to the harvest.
+    pub(super) fn visit(&self, now: Now, watched: Holdings, harvest: &mut Harvest) {
+        let mut state = self.lock();
+        let next_task = state.tasks.visit(now, &mut harvest.tickets);
+        let next_alarm = state.alarms.visit(now, |_, entry| {
+            harvest
+                .alarms
+                .push((entry.link.key, Arc::clone(&entry.alarm)));
+        });
+        let holdings = state.holdings();
+        state.watched = Holdings(watched.0 & holdings.0);
+        harvest.next_visit = harvest.next_visit.min(next_task).min(next_alarm);
+        harvest.holdings = harvest.holdings.and(holdings);
+        harvest.queued += state.tasks.stats.queued;
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.lock().phase == Phase::Open
+    }
+
+    pub(super) fn stats(&self) -> Stats {
+        let state = self.lock();
+        let mut stats = state.tasks.stats;
+        stats.waiting += state.alarms.set_on(Clock::Steady) + state.alarms.set_on(Clock::Wall);
+        stats
+    }
+
+    /// Every alarm, gathered a chunk at a time so that the lock is never held for long.
+    pub(super) fn alarms(&self) -> impl Iterator<Item = Arc<dyn Alarm>> {
+        let chunk = |index| {
+            let state = self.lock();
+            let entries = state.alarms.timers.chunk(index)?;
+            Some(Vec::from_iter(
+                entries.map(|(_, entry)| Arc::clone(&entry.alarm)),
+            ))
+        };
+        (0..).map_while(chunk).flatten()
+    }
+
+    /// Applies `change` to each task that `select` picks, a chunk at a time.
+    fn sweep<T>(
+        &self,
+        select: impl Fn(Id, &Entry) -> bool,
+        change: impl Fn(&mut Tasks, Id) -> T,
+    ) -> impl Iterator<Item = Vec<T>> {
+        (0..).map_while(move |index| {
+            self.update(|state, _| {
+                let entries = state.tasks.table.timers.chunk(index)?;
+                let ids = entries.filter_map(|(id, entry)| select(id, entry).then_some(id));
+                let ids = Vec::from_iter(ids).into_iter();
+                Some(ids.map(|id| change(&mut state.tasks, id)).collect())
+            })
+        })
+    }
+
+    /// Cancels the one-shot tasks that have not started, and counts them.
+    pub(super) fn cancel_for_shutdown(&self) -> usize {
+        let is_unstarted = |_, entry: &Entry| {
+            matches!(entry.stage, Stage::Waiting(_) | Stage::Queued)
+                && entry.owner != Owner::Schedule
+        };
+        let mut cancelled = 0;
+        for chunk in self.sweep(is_unstarted, |tasks, id| (id, tasks.withdraw(id))) {
+            cancelled += chunk.len();
+            let dispose = |(id, task)| (id, dispose(task, Ending::ShutDown));
+            let endings = Vec::from_iter(chunk.into_iter().map(dispose));
+            let mut state = self.lock();
+            let settle = |(id, ending)| state.tasks.settle(id, ending);
+            let aftermaths = Vec::from_iter(endings.into_iter().map(settle));
+            drop(state);
+            aftermaths
+                .into_iter()
+                .for_each(|aftermath| aftermath.carry_out());
+        }
+        cancelled
+    }
+
+    /// Aborts the running tasks but for one, and counts them.
+    pub(super) fn abort_for_shutdown(&self, spared: Option<TaskId>) -> usize {
+        let is_running = |id, entry: &Entry| {
+            let sequence = entry.link.key.sequence();
+            entry.stage == Stage::Running && spared != Some(TaskId { sequence, id })
+        };
+        let interrupt = |tasks: &mut Tasks, id| tasks.interrupt(id, Stage::AbortingForShutdown);
+        let runners = self.sweep(is_running, interrupt).flatten();
+        runners
+            .inspect(|runner| runner.iter().for_each(|runner| runner.wake()))
+            .count()
+    }
+
+    /// Aborts a task if it is running.
+    pub(crate) fn interrupt(&self, task: TaskId) {
+        let mut state = self.lock();
+        let exists = state.tasks.get(task).is_some();
+        let runner = exists.then(|| state.tasks.interrupt(task.id, Stage::Aborting));
+        drop(state);
+        runner.flatten().inspect(|runner| runner.wake());
+    }
+}
+
+/// Drops a task that was withdrawn. It ends as `ending` unless its destructor panics.
+#[inline]
+pub(super) fn dispose(task: Option<BoxedTask>, ending: Ending) -> Ending {
+    match contain(|| drop(task)) {
+        Ok(()) => ending,
+        Err(panic) => {
+            unwind::log_destructor(&panic);
+            Ending::Panicked(panic)
+        }
+    }
+}
+
+impl Desk<'_> {
+    /// Adds an alarm that is not set, unless the scheduler takes no new jobs.
+    pub(crate) fn add_alarm(&mut self, alarm: Arc<dyn Alarm>) -> Option<Id> {
+        (self.state.phase == Phase::Open).then(|| {
+            self.state.alarms.timers.insert(AlarmEntry {
+                link: Link::new(Key::MAX),
+                clock: Clock::Steady,
+                alarm,
+            })
+        })
+    }
+
+    #[inline]
+    pub(crate) fn set_alarm(&mut self, id: Id, when: Deadline, sequence: u64) {
+        let alarms = &mut self.state.alarms;
+        alarms.unset(id, alarms.timers[id].clock);
+        let entry = &mut alarms.timers[id];
+        (entry.link.key, entry.clock) = (Key::new(when.time, sequence), when.clock);
+        self.notice.visit = alarms.set(id, when.clock);
+    }
+
+    /// The caller holds a reference of its own, so the alarm is not dropped here.
+    pub(crate) fn remove_alarm(&mut self, id: Id) {
+        let alarms = &mut self.state.alarms;
+        alarms.unset(id, alarms.timers[id].clock);
+        alarms.timers.remove(id);
+    }
+
+    /// Adds a schedule's task. A shutdown leaves it for the schedule to withdraw.
+    #[inline]
+    pub(crate) fn submit(&mut self, task: BoxedTask, due: Time, sequence: u64, now: Time) -> Id {
+        let entry = Entry::new(Key::new(due, sequence), Owner::Schedule, task);
+        self.state.tasks.note_time(now);
+        self.state
+            .tasks
+            .insert(entry, Deadline::steady(due), self.notice)
+    }
+
+    /// Takes back a schedule's task, which holds nothing of the user's until it starts. `false` if
+    /// a runner has it already.
+    pub(crate) fn withdraw(&mut self, id: Id) -> bool {
+        let withdrawn = self.state.tasks.withdraw(id).is_some();
+        if withdrawn {
+            self.state.tasks.table.timers.remove(id);
+        }
+        withdrawn
+    }
+}

@@ -1,0 +1,193 @@
+//! The calendar's clock, as an offset from Tokio's.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::runtime::Handle;
+
+use super::{Host, Hub};
+use crate::sync::Mutex;
+use crate::time::{Clock, Deadline, Now, Time, nanos};
+
+/// How often the system clock is compared with Tokio's while a job follows it.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The two clocks cannot be read at once. A change below this is noise, and ignoring it keeps
+/// paused time exact.
+const NOISE: i128 = nanos(Duration::from_micros(100));
+
+/// A smaller move back is drift, which is not worth telling every job.
+const STEP: i128 = nanos(Duration::from_millis(100));
+
+/// The clock that cron and wall-clock deadlines follow.
+///
+/// It moves with Tokio's clock, so it follows paused time with no set-up. Clones share one clock.
+/// Pass one to [`Builder::wall_clock`](crate::Builder::wall_clock) to fix the date in a test.
+///
+/// ```
+/// use std::time::{Duration, UNIX_EPOCH};
+/// use tickwheel::WallClock;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() {
+/// let clock = WallClock::starting_at(UNIX_EPOCH);
+/// tokio::time::sleep(Duration::from_secs(60)).await;
+/// assert_eq!(clock.now(), UNIX_EPOCH + Duration::from_secs(60));
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct WallClock(Arc<Shared>);
+
+struct Shared {
+    follows_system: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Whose time this clock moves with: the runtime that made it, or else its first scheduler's.
+    host: Option<Host>,
+    reading: Reading,
+    /// The part of the offset that comes from the system clock.
+    system_offset: i128,
+    /// The schedulers to wake after a `set`.
+    hubs: Vec<Weak<Hub>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Reading {
+    /// Wall time minus steady time.
+    pub(super) offset: i128,
+    /// The sum of all steps back so far.
+    pub(super) stepped_back: i128,
+}
+
+impl WallClock {
+    /// The system's clock, with its steps and suspends. This is the default.
+    pub fn system() -> WallClock {
+        WallClock::new(true)
+    }
+
+    /// A clock that shows `time` now, and ignores the system's.
+    ///
+    /// `time` is a [`SystemTime`], a `jiff::Timestamp` or a `jiff::ZonedDateTime`.
+    pub fn starting_at(time: impl Into<Deadline>) -> WallClock {
+        let clock = WallClock::new(false);
+        clock.set(time);
+        clock
+    }
+
+    fn new(follows_system: bool) -> WallClock {
+        let mut state = State {
+            host: Handle::try_current().ok().map(Host::new),
+            ..State::default()
+        };
+        state.follow_system();
+        let state = Mutex::new(state);
+        WallClock(Arc::new(Shared {
+            follows_system,
+            state,
+        }))
+    }
+
+    /// Steps this clock to `time`, forward or back. The system's clock is not touched.
+    pub fn set(&self, time: impl Into<Deadline>) {
+        let time = time.into();
+        let mut state = self.fresh();
+        let now = state.now();
+        state.step(now.convert(time, Clock::Wall) - now.on(Clock::Wall));
+        let hubs = Vec::from_iter(state.hubs.iter().filter_map(Weak::upgrade));
+        drop(state);
+        hubs.iter().for_each(|hub| hub.poke());
+    }
+
+    /// The time that this clock shows.
+    pub fn now(&self) -> SystemTime {
+        self.fresh().now().show(None)
+    }
+
+    fn fresh(&self) -> impl std::ops::DerefMut<Target = State> {
+        let mut state = self.0.state.lock();
+        if self.0.follows_system {
+            state.follow_system();
+        }
+        state
+    }
+
+    pub(super) fn read(&self) -> Reading {
+        self.fresh().reading
+    }
+
+    pub(super) fn attach(&self, hub: &Arc<Hub>) {
+        let mut state = self.0.state.lock();
+        if state.host.is_none() {
+            let before = state.now().steady;
+            state.host = Some(hub.host.clone());
+            if !self.0.follows_system {
+                state.reading.offset += before - state.now().steady;
+            }
+        }
+        state.hubs.retain(|hub| hub.strong_count() > 0);
+        state.hubs.push(Arc::downgrade(hub));
+    }
+
+    /// When to look for a step next. Never on paused time, where each look would be a leap.
+    pub(super) fn next_check(&self, host: &Host, now: Time) -> Time {
+        if self.0.follows_system && !host.has_virtual_time() {
+            now + CHECK_INTERVAL
+        } else {
+            Time::NEVER
+        }
+    }
+}
+
+impl State {
+    fn now(&self) -> Now {
+        let host = self.host.as_ref();
+        Now {
+            steady: host.map_or_else(|| Instant::now().into(), Host::now),
+            offset: self.reading.offset,
+        }
+    }
+
+    fn follow_system(&mut self) {
+        let (before, wall, after) = (Instant::now(), SystemTime::now(), Instant::now());
+        let [most, least] = [before, after].map(|steady| Time::from(wall) - Time::from(steady));
+        // Taking the least keeps this clock from running ahead of the system's.
+        if !(least - NOISE..=most).contains(&self.system_offset) {
+            self.step(least - self.system_offset);
+            self.system_offset = least;
+        }
+    }
+
+    fn step(&mut self, step: i128) {
+        self.reading.offset += step;
+        if step <= -STEP {
+            self.reading.stepped_back -= step;
+        }
+    }
+}
+
+impl Now {
+    /// The wall time of `deadline`, or else of this moment, for users to read.
+    pub(crate) fn show(self, deadline: Option<Deadline>) -> SystemTime {
+        let deadline = deadline.unwrap_or(Deadline::steady(self.steady));
+        self.convert(deadline, Clock::Wall).to_system_time()
+    }
+}
+
+impl Default for WallClock {
+    fn default() -> WallClock {
+        WallClock::system()
+    }
+}
+
+impl fmt::Debug for WallClock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WallClock")
+            .field("now", &self.now())
+            .field("follows_system", &self.0.follows_system)
+            .finish()
+    }
+}

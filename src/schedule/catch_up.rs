@@ -1,0 +1,65 @@
+//! Getting past many slots in bounded time.
+
+use super::{Kind, RuleFault, Schedule};
+use crate::time::{Time, nanos};
+
+/// How many slots of a calendar or a user's rule are walked before their pace is trusted to
+/// estimate the rest. It bounds the work after a long suspend.
+const SAMPLE: u64 = 1024;
+
+/// The slots from a first one up to a limit.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Passed {
+    pub(super) count: u64,
+    pub(super) last: Time,
+    pub(super) before_last: Time,
+    /// The first slot after the limit.
+    pub(super) next: Time,
+}
+
+impl Schedule {
+    /// Passes every slot from `first` up to and including `limit`.
+    pub(super) fn pass(&self, first: Time, limit: Time) -> Result<Passed, RuleFault> {
+        let mut passed = Passed {
+            count: 0,
+            last: Time::MIN,
+            before_last: Time::MIN,
+            next: first,
+        };
+        if first > limit {
+            return Ok(passed);
+        }
+        if let Kind::Every(period) = self.0 {
+            let periods = (limit - first) / nanos(period);
+            let last = first.shifted(periods * nanos(period));
+            return Ok(Passed {
+                count: u64::try_from(periods + 1).unwrap_or(u64::MAX),
+                last,
+                before_last: last.shifted(-nanos(period)),
+                next: last + period,
+            });
+        }
+        for walked in 1..=4 * SAMPLE {
+            passed.count = passed.count.saturating_add(1);
+            passed.before_last = std::mem::replace(&mut passed.last, passed.next);
+            passed.next = self.following(passed.last)?;
+            if passed.next > limit {
+                return Ok(passed);
+            }
+            if walked == SAMPLE + 1 {
+                // Leap whole samples, and leave one to walk so that the last slots are real.
+                let span = passed.last - first;
+                let leaps = ((limit - passed.last) / span - 1).max(0);
+                let landing = self.following(passed.last.shifted(leaps * span))?;
+                if landing > limit {
+                    break;
+                }
+                let leapt = u64::try_from(leaps * i128::from(SAMPLE)).unwrap_or(u64::MAX);
+                passed.count = passed.count.saturating_add(leapt);
+                passed.next = landing;
+            }
+        }
+        passed.next = self.following(limit)?;
+        Ok(passed)
+    }
+}

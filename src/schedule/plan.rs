@@ -1,0 +1,438 @@
+//! The one place that decides what happens to a slot.
+//!
+//! A plan's owner calls `poll` after every change and whenever the returned wake-up arrives. It
+//! reports each run with `start` and `end`:
+//!
+//! ```text
+//! slot ──poll──▶ queued ──start──▶ started ──end──▶ gone
+//!   └─skipped      └─skipped
+//! ```
+//!
+//! At most one run is queued at a time. Later slots wait as the single time `next`, so no
+//! backlog takes memory.
+
+use std::time::Duration;
+
+use super::{Kind, Missed, Overlap, Policy, RuleFault, Schedule};
+use crate::time::{Clock, Deadline, Now, Time, nanos};
+
+/// The least lateness that `Missed::SkipAfter` forgives. Timers alone are a millisecond or two
+/// late, so less would skip every slot.
+const MIN_GRACE: Duration = Duration::from_millis(5);
+
+/// A step back of this much or more corrects a wrong clock, so even fixed-time jobs follow it.
+const CORRECTION: Duration = Duration::from_secs(3 * 3600);
+
+/// What a plan wants done now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Nothing,
+    /// Queue a run that was due at this time.
+    Queue(Deadline),
+    /// Abort the started runs, to make way for a new one.
+    Abort,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cause {
+    Slot,
+    Extra,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    schedule: Schedule,
+    /// Boxed, because most jobs set no option.
+    policy: Option<Box<Policy>>,
+    /// The earliest slot that is not decided yet.
+    next: Time,
+    /// The slot that was queued last.
+    slot: Time,
+    /// The clock of `next` and `slot`.
+    clock: Clock,
+    queued: Option<Cause>,
+    /// Runs that have started and not ended.
+    started: u32,
+    /// Runs asked for outside the schedule, and not queued yet.
+    extra: u32,
+    /// `next` was already due when the last run was queued. So it was missed, and has not
+    /// overlapped that run.
+    behind: bool,
+    paused: bool,
+    /// A run of the job that this one replaced is still in flight.
+    blocked: bool,
+    stopped: bool,
+    fault: Option<RuleFault>,
+    runs: u64,
+    skipped: u64,
+}
+
+impl Plan {
+    pub(crate) fn new(schedule: Schedule, policy: Policy, now: Now) -> Plan {
+        let start_at = policy.start_at;
+        let mut plan = Plan {
+            clock: schedule.clock(),
+            schedule,
+            extra: policy.immediately.into(),
+            policy: (policy != Policy::DEFAULT).then(|| Box::new(policy)),
+            next: Time::NEVER,
+            slot: Time::MIN,
+            queued: None,
+            started: 0,
+            behind: false,
+            paused: false,
+            blocked: false,
+            stopped: false,
+            fault: None,
+            runs: 0,
+            skipped: 0,
+        };
+        plan.find_first_slot(start_at, now);
+        plan
+    }
+
+    /// Whether the plan reads the wall clock in `Now`.
+    pub(crate) fn uses_wall_clock(&self) -> bool {
+        self.schedule.uses_wall_clock(self.policy())
+    }
+
+    pub(crate) fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    pub(crate) fn policy(&self) -> &Policy {
+        self.policy.as_deref().unwrap_or(&Policy::DEFAULT)
+    }
+
+    pub(crate) fn runs(&self) -> u64 {
+        self.runs
+    }
+
+    pub(crate) fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
+    /// Why the user's rule ended the schedule, if it just did.
+    pub(crate) fn take_fault(&mut self) -> Option<RuleFault> {
+        self.fault.take()
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    /// When the next slot is due, if it will be.
+    pub(crate) fn next_due(&self) -> Option<Deadline> {
+        (self.next != Time::NEVER && !self.is_spent()).then(|| self.due(self.next))
+    }
+
+    /// Holds only after a `poll`.
+    pub(crate) fn is_finished(&self) -> bool {
+        // A fixed delay has no next slot until the pause is over.
+        let undecided = self.paused && matches!(self.schedule.0, Kind::FixedDelay(_));
+        let exhausted = self.next == Time::NEVER && self.extra == 0 && !undecided;
+        !self.in_flight() && (self.is_spent() || exhausted)
+    }
+
+    /// Decides all that can be decided at `now`. Returns what to do, and when to poll again if
+    /// nothing else happens first.
+    pub(crate) fn poll(&mut self, now: Now) -> (Action, Deadline) {
+        let mut action = Action::Nothing;
+        loop {
+            if self.paused || self.is_spent() {
+                return (action, Deadline::NEVER);
+            }
+            self.align(now);
+            let due = self.due(self.next);
+            let slot_is_due = due.time <= now.on(self.clock);
+            if !slot_is_due && self.extra == 0 {
+                return (action, due);
+            }
+            if action != Action::Nothing {
+                self.behind = slot_is_due;
+                return (action, if slot_is_due { Deadline::NEVER } else { due });
+            }
+            if self.in_flight() || self.blocked {
+                let may_go_ahead = self.queued.is_none() && !self.blocked;
+                match self.policy().overlap {
+                    Overlap::Skip if !self.behind => {
+                        let extra = std::mem::take(&mut self.extra);
+                        self.count_skipped(extra.into());
+                        self.skip_due(now.on(self.clock), now);
+                        continue;
+                    }
+                    Overlap::Allow if may_go_ahead => {}
+                    Overlap::Replace if may_go_ahead && !self.behind => {
+                        return (Action::Abort, Deadline::NEVER);
+                    }
+                    // The run's start or end brings another poll.
+                    _ => return (action, Deadline::NEVER),
+                }
+            }
+            action = self.queue(now);
+        }
+    }
+
+    /// Turns an extra run, or else the due slot, into the queued run.
+    fn queue(&mut self, now: Now) -> Action {
+        self.behind = false;
+        if self.extra > 0 {
+            self.extra -= 1;
+            self.queued = Some(Cause::Extra);
+            return Action::Queue(Deadline::steady(now.steady));
+        }
+        self.slot = self.next;
+        self.set_next(self.schedule.following(self.slot), now);
+        if !self.apply_missed(now) {
+            return Action::Nothing;
+        }
+        self.queued = Some(Cause::Slot);
+        Action::Queue(self.due(self.slot))
+    }
+
+    /// The queued run has a permit. Returns its slot, or `None` if it has waited too long and is
+    /// skipped.
+    pub(crate) fn start(&mut self, now: Now) -> Option<Deadline> {
+        let slot = match self.queued.take()? {
+            Cause::Extra => Deadline::steady(now.steady),
+            Cause::Slot => {
+                // Slots that came meanwhile would each abort the one before.
+                if self.policy().overlap == Overlap::Replace && !self.behind {
+                    self.fold(now);
+                }
+                if !self.apply_missed(now) {
+                    return None;
+                }
+                self.at(self.slot)
+            }
+        };
+        self.started += 1;
+        self.runs += 1;
+        Some(slot)
+    }
+
+    /// A started run has ended, retries and all.
+    pub(crate) fn end(&mut self, now: Now) {
+        // A run that held the thread has kept `poll` from seeing the slots that it overlapped.
+        if self.policy().overlap == Overlap::Skip
+            && !(self.behind || self.paused || self.is_spent())
+        {
+            self.skip_due(now.on(self.clock).shifted(-1), now);
+        }
+        self.abandon();
+    }
+
+    /// A started run is given up between two attempts.
+    pub(crate) fn abandon(&mut self) {
+        self.started -= 1;
+    }
+
+    /// Queues nothing more. Runs in flight are not affected.
+    pub(crate) fn stop(&mut self) {
+        self.stopped = true;
+    }
+
+    /// The queued run may not start now. It comes back after a pause, unless it is one slot of
+    /// many.
+    pub(crate) fn unqueue(&mut self) {
+        match self.queued.take() {
+            Some(Cause::Extra) => self.run_now(),
+            Some(Cause::Slot) if self.schedule.is_once() => self.next = self.next.min(self.slot),
+            Some(Cause::Slot) if !self.stopped => self.count_skipped(1),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn run_now(&mut self) {
+        self.extra = self.extra.saturating_add(1);
+    }
+
+    pub(crate) fn set_blocked(&mut self, blocked: bool) {
+        self.blocked = blocked;
+    }
+
+    pub(crate) fn set_paused(&mut self, paused: bool, now: Now) {
+        let resumed = self.paused && !paused;
+        self.paused = paused;
+        if resumed && !self.schedule.is_once() {
+            self.behind = false;
+            self.pass_due(now.on(self.clock), now);
+        }
+    }
+
+    /// Returns the old schedule.
+    pub(crate) fn reschedule(&mut self, schedule: Schedule, now: Now) -> Schedule {
+        self.move_to(schedule.clock(), now);
+        let old = std::mem::replace(&mut self.schedule, schedule);
+        self.behind = false;
+        let start_at = self.policy().start_at;
+        self.find_first_slot(start_at.filter(|at| at.time > now.on(at.clock)), now);
+        old
+    }
+
+    /// The wall clock has stepped back by `step`.
+    pub(crate) fn step_back(&mut self, step: Duration, now: Now) {
+        let no_slot_repeats = self.schedule.is_fixed_time() && step < CORRECTION;
+        if self.schedule.clock() != Clock::Wall || self.schedule.is_once() {
+            return;
+        }
+        let mut from = now.on(Clock::Wall);
+        if no_slot_repeats {
+            from = from.max(self.slot);
+        }
+        let pending = self.next;
+        self.behind = false;
+        self.find_slot_after(from, now);
+        if self.next == self.slot {
+            self.set_next(self.schedule.following(self.slot), now);
+        }
+        self.next = self.next.min(pending);
+    }
+
+    fn find_first_slot(&mut self, start_at: Option<Deadline>, now: Now) {
+        match (&self.schedule.0, start_at) {
+            (Kind::Every(_) | Kind::FixedDelay(_), Some(start)) => {
+                self.move_to(start.clock, now);
+                self.set_next(Ok(start.time), now);
+            }
+            // `align` counts the delay from the end of any run that comes first.
+            (Kind::FixedDelay(_), None) => {
+                self.next = Time::NEVER;
+                self.align(now);
+            }
+            (&Kind::Once(when), _) => {
+                let start = start_at.map_or(Time::MIN, |at| now.convert(at, when.clock));
+                self.set_next(Ok(when.time.max(start)), now);
+            }
+            _ => self.find_slot_after(now.on(self.clock), now),
+        }
+    }
+
+    /// Makes `next` the first slot after `time` that is not before `start_at`.
+    fn find_slot_after(&mut self, time: Time, now: Now) {
+        let start_at = self.policy().start_at;
+        let start = start_at.map_or(Time::MIN, |at| now.convert(at, self.clock));
+        self.set_next(self.schedule.following(time.max(start.shifted(-1))), now);
+    }
+
+    /// Brings `next` in line with what only shows as time passes.
+    fn align(&mut self, now: Now) {
+        // An interval that starts at a wall time ignores the wall clock from then on.
+        if self.clock != self.schedule.clock() && self.next <= now.on(self.clock) {
+            self.move_to(Clock::Steady, now);
+        }
+        if let Kind::FixedDelay(delay) = self.schedule.0
+            && self.next == Time::NEVER
+            && !self.in_flight()
+            && self.extra == 0
+        {
+            self.move_to(Clock::Steady, now);
+            self.next = now.steady + delay;
+        }
+        // `until` may be on the other clock, which may have stepped.
+        self.set_next(Ok(self.next), now);
+    }
+
+    fn move_to(&mut self, clock: Clock, now: Now) {
+        self.next = now.convert(self.at(self.next), clock);
+        self.slot = now.convert(self.at(self.slot), clock);
+        self.clock = clock;
+    }
+
+    fn set_next(&mut self, slot: Result<Time, RuleFault>, now: Now) {
+        self.fault = self.fault.or(slot.err());
+        let slot = slot.ok().filter(|&slot| slot <= self.last_allowed(now));
+        self.next = slot.unwrap_or(Time::NEVER);
+    }
+
+    fn last_allowed(&self, now: Now) -> Time {
+        let until = self.policy().until;
+        until.map_or(Time::NEVER, |until| now.convert(until, self.clock))
+    }
+
+    /// Applies the missed policy to `slot` and those due after it. Returns whether a run is left.
+    fn apply_missed(&mut self, now: Now) -> bool {
+        match self.policy().missed {
+            Missed::RunOnce => self.fold(now),
+            Missed::RunAll => {}
+            Missed::SkipAfter(grace) => {
+                let too_late = now.on(self.clock).shifted(-nanos(grace.max(MIN_GRACE)) - 1);
+                if self.due(self.slot).time <= too_late {
+                    self.count_skipped(1);
+                    self.skip_due(too_late, now);
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    /// Replaces `slot` with the latest one that is due.
+    fn fold(&mut self, now: Now) {
+        let time = now.on(self.clock);
+        // Jitter can bring two slots close together. A slot is missed only a whole gap late.
+        if self.next > time || time - self.due(self.slot).time < self.next - self.slot {
+            return;
+        }
+        if let (count @ 1.., last) = self.pass_due(time, now) {
+            self.count_skipped(count);
+            self.slot = last;
+        }
+    }
+
+    fn skip_due(&mut self, time: Time, now: Now) {
+        let (count, _) = self.pass_due(time, now);
+        self.count_skipped(count);
+    }
+
+    fn count_skipped(&mut self, count: u64) {
+        self.skipped = self.skipped.saturating_add(count);
+    }
+
+    /// Moves `next` past every slot that is due by `time`. Returns their number and the last.
+    fn pass_due(&mut self, time: Time, now: Now) -> (u64, Time) {
+        let limit = time.min(self.last_allowed(now));
+        match self.schedule.pass(self.next, limit) {
+            // Jitter still holds the last one back.
+            Ok(passed) if passed.count > 0 && self.due(passed.last).time > time => {
+                self.next = passed.last;
+                (passed.count - 1, passed.before_last)
+            }
+            passed => {
+                self.set_next(passed.map(|passed| passed.next), now);
+                passed.map_or((0, Time::MIN), |passed| (passed.count, passed.last))
+            }
+        }
+    }
+
+    /// When `slot` is due, jitter included.
+    fn due(&self, slot: Time) -> Deadline {
+        self.at(match self.policy().jitter {
+            Some(jitter) if slot != Time::NEVER => {
+                jitter.apply(slot, self.schedule.following(slot).unwrap_or(Time::NEVER))
+            }
+            _ => slot,
+        })
+    }
+
+    fn at(&self, time: Time) -> Deadline {
+        Deadline {
+            time,
+            clock: self.clock,
+        }
+    }
+
+    pub(crate) fn in_flight(&self) -> bool {
+        self.queued.is_some() || self.started > 0
+    }
+
+    /// Whether no further run may be queued.
+    fn is_spent(&self) -> bool {
+        let claimed = self.runs + u64::from(self.queued.is_some());
+        self.stopped || self.policy().times.is_some_and(|times| claimed >= times)
+    }
+}

@@ -1,0 +1,189 @@
+//! A job's options.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{ScheduleHandle, Scheduler};
+use crate::job::{self, Job, JobOutput, Run, Work};
+use crate::schedule::{Jitter, Missed, Overlap, Policy, Retry, Schedule};
+use crate::time::Deadline;
+
+/// A job's options, from [`Scheduler::job`].
+///
+/// ```
+/// use std::time::Duration;
+/// use tickwheel::{Overlap, Retry, Schedule, Scheduler};
+///
+/// # async fn sync_inventory() -> std::io::Result<()> { Ok(()) }
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() {
+/// # let scheduler = Scheduler::new(16);
+/// let sync = scheduler
+///     .job(Schedule::every(Duration::from_secs(300)))
+///     .name("sync-inventory")
+///     .times(3)
+///     .overlap(Overlap::Skip)
+///     .timeout(Duration::from_secs(30))
+///     .retry(Retry::exponential(Duration::from_secs(1)).attempts(5))
+///     .spawn(sync_inventory);
+///
+/// sync.finished().await;
+/// assert_eq!(sync.status().runs, 3);
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a job does nothing until one of the `spawn` methods is called"]
+pub struct JobBuilder<'a> {
+    scheduler: &'a Scheduler,
+    name: Option<Arc<str>>,
+    schedule: Schedule,
+    policy: Policy,
+}
+
+impl<'a> JobBuilder<'a> {
+    pub(super) fn new(scheduler: &'a Scheduler, schedule: Schedule) -> JobBuilder<'a> {
+        JobBuilder {
+            scheduler,
+            name: None,
+            schedule,
+            policy: Policy::DEFAULT,
+        }
+    }
+
+    /// Names the job, for [`Scheduler::get`], logs and events.
+    ///
+    /// It replaces any job of that name. A run of the old job that is in flight finishes, and the
+    /// new job starts nothing until then.
+    pub fn name(mut self, name: impl AsRef<str>) -> Self {
+        self.name = Some(name.as_ref().into());
+        self
+    }
+
+    /// Ends the job once this many runs have started, extra runs included. Retries and skipped
+    /// slots do not count. With 0 the job ends at once.
+    pub fn times(mut self, runs: u64) -> Self {
+        self.policy.times = Some(runs);
+        self
+    }
+
+    /// Adds one run now, before the schedule's first slot.
+    pub fn immediately(mut self) -> Self {
+        self.policy.immediately = true;
+        self
+    }
+
+    /// Allows no slot before `when`. For an interval, `when` is the first slot.
+    ///
+    /// If an interval's first slot lies in the past, the [missed](JobBuilder::missed) policy
+    /// applies to the slots since.
+    pub fn start_at(mut self, when: impl Into<Deadline>) -> Self {
+        self.policy.start_at = Some(when.into());
+        self
+    }
+
+    /// Allows no slot after `when`. A job that this leaves no slot ends at once.
+    pub fn until(mut self, when: impl Into<Deadline>) -> Self {
+        self.policy.until = Some(when.into());
+        self
+    }
+
+    /// Delays each slot by a random time below `max`, and below the gap to the next slot.
+    pub fn jitter(mut self, max: Duration) -> Self {
+        let seed = RandomState::new().hash_one(());
+        self.policy.jitter = Some(Jitter { max, seed });
+        self
+    }
+
+    /// Sets what happens to a slot while an earlier run is in flight. The default is
+    /// [`Overlap::Wait`].
+    pub fn overlap(mut self, overlap: Overlap) -> Self {
+        self.policy.overlap = overlap;
+        self
+    }
+
+    /// Sets what happens to slots that passed while the job could not start. The default is
+    /// [`Missed::RunOnce`].
+    pub fn missed(mut self, missed: Missed) -> Self {
+        self.policy.missed = missed;
+        self
+    }
+
+    /// Drops an attempt that is still running this long after its start, and counts it as failed.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.policy.timeout = Some(timeout);
+        self
+    }
+
+    /// Tries a run again after an `Err`, a panic or a timeout.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.policy.retry = Some(retry);
+        self
+    }
+
+    /// Starts the schedule. Each attempt calls `job` and runs its future.
+    pub fn spawn<F, Fut>(self, mut job: F) -> ScheduleHandle
+    where
+        F: FnMut() -> Fut + Send + 'static,
+        Fut: Future<Output: JobOutput> + Send + 'static,
+    {
+        self.start(Work::new::<false, _, _>(move |_| job()))
+    }
+
+    /// Like [`spawn`](JobBuilder::spawn), but hands each attempt a clone of `state` and its
+    /// [`Run`].
+    ///
+    /// ```
+    /// use std::sync::{Arc, Mutex};
+    /// use std::time::Duration;
+    /// use tickwheel::{Schedule, Scheduler};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() {
+    /// # let scheduler = Scheduler::new(16);
+    /// let seen = Arc::new(Mutex::new(Vec::new()));
+    /// let job = scheduler
+    ///     .job(Schedule::every(Duration::from_secs(1)))
+    ///     .times(3)
+    ///     .spawn_with(seen.clone(), |seen, run| async move {
+    ///         seen.lock().unwrap().push(run.number());
+    ///     });
+    ///
+    /// job.finished().await;
+    /// assert_eq!(*seen.lock().unwrap(), [1, 2, 3]);
+    /// # }
+    /// ```
+    pub fn spawn_with<S, F, Fut>(self, state: S, mut job: F) -> ScheduleHandle
+    where
+        S: Clone + Send + 'static,
+        F: FnMut(S, Run) -> Fut + Send + 'static,
+        Fut: Future<Output: JobOutput> + Send + 'static,
+    {
+        self.start(Work::new::<false, _, _>(move |run| {
+            job(state.clone(), run())
+        }))
+    }
+
+    /// Like [`spawn`](JobBuilder::spawn), for code that blocks. It runs on Tokio's blocking pool,
+    /// under the same limit.
+    ///
+    /// A closure cannot be interrupted. After a timeout or an abort, the attempt ends and frees its
+    /// permit only when the closure returns.
+    pub fn spawn_blocking<F, R>(self, job: F) -> ScheduleHandle
+    where
+        F: Fn() -> R + Send + Sync + 'static,
+        R: JobOutput + 'static,
+    {
+        let job = Arc::new(job);
+        self.start(Work::new::<true, _, _>(move |_| {
+            job::blocking(Arc::clone(&job))
+        }))
+    }
+
+    fn start(self, work: Work) -> ScheduleHandle {
+        let front = &self.scheduler.0;
+        let name = self.name.map(|name| (name, &front.registry));
+        let shard = front.engine.local_shard();
+        ScheduleHandle(Job::spawn(shard, name, self.schedule, self.policy, work))
+    }
+}

@@ -1,0 +1,31 @@
+//! The locks and atomics of the engine, which the model checker swaps for its own.
+
+use std::sync::PoisonError;
+
+#[cfg(all(test, tickwheel_loom))]
+use loom::sync as imp;
+#[cfg(not(all(test, tickwheel_loom)))]
+use std::sync as imp;
+
+pub(crate) use imp::atomic::{AtomicBool, AtomicU8, Ordering};
+
+/// A mutex that ignores poison. Only a job's closure can panic under one, and it guards
+/// nothing else.
+#[derive(Debug, Default)]
+pub(crate) struct Mutex<T>(imp::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Mutex<T> {
+        Mutex(imp::Mutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> imp::MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Keeps a value that is often written off its neighbours' cache lines.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub(crate) struct Padded<T>(pub(crate) T);
