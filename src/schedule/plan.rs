@@ -152,10 +152,7 @@ impl Plan {
             if !slot_is_due && self.extra == 0 {
                 return (action, due);
             }
-            if action != Action::Nothing {
-                self.behind = slot_is_due;
-                return (action, if slot_is_due { Deadline::NEVER } else { due });
-            }
+            self.behind |= slot_is_due && action != Action::Nothing;
             if self.in_flight() || self.blocked {
                 let may_go_ahead = self.queued.is_none() && !self.blocked;
                 match self.policy().overlap {

@@ -1,6 +1,14 @@
 //! The in-memory scheduler, through its public interface.
 
+#[cfg(feature = "cron")]
+mod calendar;
+mod control;
 mod handles;
+mod policies;
+mod schedules;
+mod seeing;
 mod shutdown;
 mod support;
+mod threads;
 mod timing;
+mod wall_clock;
