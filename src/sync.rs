@@ -7,7 +7,7 @@ use loom::sync as imp;
 #[cfg(not(all(test, tickwheel_loom)))]
 use std::sync as imp;
 
-pub(crate) use imp::atomic::{AtomicBool, AtomicU8, Ordering};
+pub(crate) use imp::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
 /// A mutex that ignores poison. Only a job's closure can panic under one, and it guards
 /// nothing else.

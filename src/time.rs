@@ -169,6 +169,11 @@ impl Deadline {
         }
     }
 
+    #[inline]
+    pub(crate) fn has_passed(self, now: Now) -> bool {
+        self.time <= now.on(self.clock)
+    }
+
     pub(crate) const fn wall(time: Time) -> Deadline {
         Deadline {
             time,

@@ -14,12 +14,33 @@ use crate::runtime::{BoxedTask, Label, Outcome, Task, Timer, drop_contained};
 use crate::sync::Mutex;
 use crate::time::{Deadline, Time};
 
+/// What one attempt is.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    pub(super) number: u64,
+    pub(super) attempt: u32,
+    /// This and the timeout are settled when it begins.
+    pub(super) slot: Deadline,
+    pub(super) times_out: Time,
+}
+
+impl Terms {
+    pub(super) fn new(number: u64, attempt: u32) -> Terms {
+        Terms {
+            number,
+            attempt,
+            slot: Deadline::NEVER,
+            times_out: Time::NEVER,
+        }
+    }
+}
+
 /// A job's closure, with its type erased.
 pub(crate) struct Work {
     /// Has a lock of its own, so that it can call the job's handle. `None` once the job has ended.
     closure: Mutex<Option<Box<dyn Any + Send>>>,
     /// Knows the types, so that an attempt and its future share one allocation.
-    prepare: fn(Arc<Job>, u64, u32) -> BoxedTask,
+    prepare: fn(Arc<Job>, Terms) -> BoxedTask,
 }
 
 impl Work {
@@ -31,13 +52,10 @@ impl Work {
     {
         Work {
             closure: Mutex::new(Some(Box::new(closure))),
-            prepare: |job, number, attempt| {
+            prepare: |job, terms| {
                 Box::pin(Attempt::<F, Fut> {
                     job,
-                    number,
-                    attempt,
-                    slot: Deadline::NEVER,
-                    times_out: Time::NEVER,
+                    terms,
                     timer: None,
                     blocking: BLOCKING,
                     timed_out: false,
@@ -48,8 +66,9 @@ impl Work {
         }
     }
 
-    pub(super) fn prepare(&self, job: Arc<Job>, number: u64, attempt: u32) -> BoxedTask {
-        (self.prepare)(job, number, attempt)
+    #[inline]
+    pub(super) fn prepare(job: Arc<Job>, terms: Terms) -> BoxedTask {
+        (job.work.prepare)(job, terms)
     }
 
     /// Frees what the closure has captured, however long the handles live.
@@ -62,10 +81,7 @@ impl Work {
 pin_project! {
     struct Attempt<F, Fut> {
         job: Arc<Job>,
-        number: u64,
-        attempt: u32,
-        slot: Deadline,
-        times_out: Time,
+        terms: Terms,
         // Set only once the future has returned `Pending`.
         timer: Option<Box<Timer>>,
         blocking: bool,
@@ -83,31 +99,24 @@ where
 {
     fn begin(self: Pin<&mut Self>) -> bool {
         let this = self.project();
-        let begun = this.job.begin(*this.number);
-        begun
-            .map(|begun| (*this.slot, *this.times_out) = begun)
+        this.job
+            .begin(this.terms.number)
+            .map(|terms| *this.terms = terms)
             .is_some()
     }
 
     fn label(&self) -> Label<'_> {
         Label {
             name: self.job.name(),
-            run: self.number,
-            attempt: self.attempt,
+            run: self.terms.number,
+            attempt: self.terms.attempt,
         }
     }
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let mut this = self.project();
         if this.future.is_none() {
-            let run = || {
-                Run::new(
-                    Arc::clone(this.job),
-                    *this.slot,
-                    *this.number,
-                    *this.attempt,
-                )
-            };
+            let run = || Run::new(Arc::clone(this.job), *this.terms);
             let mut closure = this.job.work.closure.lock();
             let closure = closure
                 .as_mut()
@@ -121,14 +130,14 @@ where
         {
             Poll::Ready(_) if *this.timed_out => Outcome::TimedOut,
             Poll::Ready(output) => output.into_outcome(),
-            Poll::Pending if *this.times_out == Time::NEVER || *this.timed_out => {
+            Poll::Pending if this.terms.times_out == Time::NEVER || *this.timed_out => {
                 return Poll::Pending;
             }
             Poll::Pending => {
                 std::task::ready!(
                     this.timer
                         .get_or_insert_default()
-                        .poll_until(*this.times_out, cx)
+                        .poll_until(this.terms.times_out, cx)
                 );
                 if *this.blocking {
                     *this.timed_out = true;
@@ -152,9 +161,7 @@ where
         self.project().future.set(None);
     }
 
-    fn end(&self, outcome: Option<Outcome>) {
-        if let Some(outcome) = outcome {
-            self.job.end(self.number, outcome);
-        }
+    fn end(&self, outcome: Outcome) {
+        self.job.end(self.terms.number, outcome);
     }
 }

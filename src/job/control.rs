@@ -61,6 +61,7 @@ impl Job {
         let schedule = schedule.with_default_zone(&hub.time_zone);
         // The old schedule may hold a user's rule, so it is dropped outside the lock.
         self.update_at(Some(hub.now()), |record, now| {
+            self.catch_up(record, now);
             let is_open = record.is_live() && !record.plan.is_stopped();
             if is_open {
                 record.plan.reschedule(schedule, now)

@@ -10,7 +10,9 @@ mod output;
 mod record;
 mod registry;
 mod run;
+mod runs;
 mod status;
+mod update;
 
 pub use output::JobOutput;
 pub use run::Run;

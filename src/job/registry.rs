@@ -6,6 +6,7 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
 use super::Job;
+use super::record::Record;
 use crate::runtime::Reach;
 use crate::sync::Mutex;
 
@@ -80,21 +81,26 @@ impl Registry {
         let holders = bucket.entry(Arc::clone(name)).or_default();
         let replaced = holders.current.replace(Arc::clone(job));
         let mut paused = false;
-        if let Some(old) = &replaced {
-            let mut record = old.record.lock();
-            record.plan.stop();
-            record.replaced = true;
-            paused = record.paused && !record.stopping;
-            if record.plan.in_flight() {
-                holders.retiring = Some(Arc::clone(old));
-            }
-        }
+        let report = replaced.as_ref().map(|old| {
+            let retire = |record: &mut Record, now| {
+                old.catch_up(record, now);
+                record.plan.stop();
+                record.replaced = true;
+                paused = record.paused && !record.stopping;
+                if record.plan.in_flight() {
+                    holders.retiring = Some(Arc::clone(old));
+                }
+            };
+            old.apply(&mut old.record.lock(), None, retire).1
+        });
         let mut record = job.record.lock();
         record.paused = paused;
         record.plan.set_blocked(holders.retiring.is_some());
         drop(record);
         drop(bucket);
-        replaced.inspect(|old| old.update(|_, _| ()));
+        if let Some((old, report)) = replaced.zip(report) {
+            old.deliver(report);
+        }
     }
 
     /// Forgets a job that has ended, and lets its replacement go ahead.

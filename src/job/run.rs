@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use tokio::time::Instant;
 
 use super::Job;
+use super::attempt::Terms;
 use crate::time::{Clock, Deadline};
 
 /// One attempt at one run of a job, as [`spawn_with`](crate::JobBuilder::spawn_with) hands it over.
@@ -19,7 +20,13 @@ pub struct Run {
 }
 
 impl Run {
-    pub(super) fn new(job: Arc<Job>, slot: Deadline, number: u64, attempt: u32) -> Run {
+    pub(super) fn new(job: Arc<Job>, terms: Terms) -> Run {
+        let Terms {
+            slot,
+            number,
+            attempt,
+            ..
+        } = terms;
         Run {
             job,
             slot,

@@ -67,8 +67,10 @@ pub struct Status {
 }
 
 impl Job {
-    pub(crate) fn status(&self) -> Status {
-        self.status_of(&self.record.lock(), self.shard.hub.now())
+    pub(crate) fn status(self: &Arc<Job>) -> Status {
+        self.update_at(Some(self.shard.hub.now()), |record, now| {
+            self.status_of(record, now)
+        })
     }
 
     /// Every job that has neither ended nor been replaced, oldest first.
@@ -79,14 +81,16 @@ impl Job {
         let mut jobs = Vec::from_iter(jobs.map(|job| (job.sequence, job)));
         jobs.sort_by_key(|&(sequence, _)| sequence);
         let status = |(_, job): (_, Arc<Job>)| {
-            let record = job.record.lock();
-            (record.is_live() && !record.replaced).then(|| job.status_of(&record, now))
+            job.update_at(Some(now), |record, now| {
+                (record.is_live() && !record.replaced).then(|| job.status_of(record, now))
+            })
         };
         jobs.into_iter().filter_map(status).collect()
     }
 
-    fn status_of(&self, record: &Record, now: Now) -> Status {
-        let Record { plan, flights, .. } = record;
+    fn status_of(self: &Arc<Job>, record: &mut Record, now: Now) -> Status {
+        self.catch_up(record, now);
+        let Record { plan, flights, .. } = &*record;
         let state = match () {
             () if !record.is_live() => State::Finished,
             () if plan.is_paused() => State::Paused,

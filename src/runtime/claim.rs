@@ -1,22 +1,30 @@
 //! The two ways to hold a one-shot task from outside.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 
 use super::entry::{Entry, Owner, Stage};
 use super::shard::{State, dispose};
 use super::task::OneShot;
-use super::tasks::Ending;
+use super::tasks::{Ending, Tasks};
 use super::unwind::drop_contained;
 use super::{BoxedTask, JobError, Phase, Reach, Shard, TaskId};
 use crate::time::{Deadline, Time};
 use crate::wheel::{Id, Key};
 
+/// The claim has cancelled its task and removed the entry in one go, which saves two more turns at
+/// the lock.
+const CANCELLED: u64 = 1 << 32;
+
+/// The result has been taken.
+const TAKEN: u64 = CANCELLED + 1;
+
 /// The sole right to a task's result. It keeps the entry in place, so the id alone is enough.
 pub(crate) struct Claim {
     shard: Arc<Shard>,
-    /// `None` once the result has been taken.
-    id: Option<Id>,
+    /// The id, or why there is none. Relaxed: it is shared only under the shard's lock.
+    id: AtomicU64,
 }
 
 /// A way to stop a task, which may outlive it.
@@ -38,59 +46,86 @@ impl Claim {
     }
 
     fn submit_boxed(shard: &Arc<Shard>, task: BoxedTask, when: Deadline, now: Time) -> Claim {
-        let key = Key::new(when.time, shard.hub.next_sequence());
-        let mut entry = Entry::new(key, Owner::Handle, task);
-        let (id, refused) = shard.update(|State { tasks, phase, .. }, notice| {
-            if *phase == Phase::Open {
-                tasks.note_time(now);
-                return (tasks.insert(entry, when, notice), None);
+        let mut task = Some(task);
+        let claim = shard.update(|state, notice| {
+            let key = Key::new(when.time, shard.hub.sequence.next(&mut state.numbers));
+            let id = if state.phase == Phase::Open {
+                state.tasks.note_time(now);
+                state
+                    .tasks
+                    .insert(Entry::new(key, Owner::Handle, task.take()), when, notice)
+            } else {
+                state.tasks.stats.cancelled += 1;
+                state.tasks.insert_dropping(key)
+            };
+            Claim {
+                shard: Arc::clone(shard),
+                id: AtomicU64::new(id.to_bits()),
             }
-            let task = entry.take_task();
-            entry.stage = Stage::Dropping;
-            tasks.stats.cancelled += 1;
-            (tasks.table.timers.insert(entry), task)
         });
-        if refused.is_some() {
+        if let (Some(id), Some(_)) = (claim.id(), &task) {
             tracing::debug!("job refused: the scheduler has shut down");
-            drop_and_settle(shard, id, refused, Ending::ShutDown);
+            settle(shard, id, dispose(task, Ending::ShutDown));
         }
-        Claim {
-            shard: Arc::clone(shard),
-            id: Some(id),
-        }
+        claim
     }
 
+    #[inline]
+    fn id(&self) -> Option<Id> {
+        Id::from_bits(self.id.load(Ordering::Relaxed))
+    }
+
+    /// Returns whether this call kept the task from starting.
     pub(crate) fn stop(&self, reach: Reach) -> bool {
-        stop(&self.shard, reach, |_| self.id)
+        let remove = |tasks: &mut Tasks, id| {
+            let entry = tasks.remove_unstarted(id)?;
+            self.id.store(CANCELLED, Ordering::Relaxed);
+            Some(entry)
+        };
+        let Some(mut entry) = stop(&self.shard, reach, |_| self.id(), remove) else {
+            return false;
+        };
+        if let panicked @ Ending::Panicked(_) = dispose(entry.take_task(), Ending::Cancelled) {
+            let tasks = &mut self.shard.lock().tasks;
+            let id = tasks.insert_dropping(entry.link.key);
+            self.id.store(id.to_bits(), Ordering::Relaxed);
+            let _nobody_to_wake = tasks.settle(id, panicked);
+        }
+        if let Some(joiner) = entry.extra().and_then(|extra| extra.joiner.take()) {
+            joiner.wake();
+        }
+        true
     }
 
     pub(crate) fn reset(&self, when: Deadline) -> bool {
-        self.id.is_some_and(|id| {
-            self.shard.update(|state, notice| {
-                state.phase != Phase::Closed && state.tasks.reset(id, when, notice)
-            })
+        self.shard.update(|state, notice| {
+            let id = self.id().filter(|_| state.phase != Phase::Closed);
+            id.is_some_and(|id| state.tasks.reset(id, when, notice))
         })
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        self.id
-            .is_none_or(|id| self.shard.lock().tasks.entry(id).stage.has_ended())
+        let tasks = &mut self.shard.lock().tasks;
+        self.id().is_none_or(|id| tasks.entry(id).stage.has_ended())
     }
 
     pub(crate) fn remote(&self) -> Remote {
-        let task = self.id.map(|id| {
-            let sequence = self.shard.lock().tasks.entry(id).link.key.sequence();
+        let tasks = &mut self.shard.lock().tasks;
+        let task = self.id().map(|id| {
+            let sequence = tasks.entry(id).link.key.sequence();
             TaskId { sequence, id }
         });
-        Remote {
-            shard: Arc::clone(&self.shard),
-            task,
-        }
+        let shard = Arc::clone(&self.shard);
+        Remote { shard, task }
     }
 
     /// Takes the result, which is the task with its output inside.
     pub(crate) fn poll(&mut self, waker: &Waker) -> Poll<Result<BoxedTask, JobError>> {
-        let id = self.id.expect("`JobHandle` polled after completion");
+        let Some(id) = self.id() else {
+            let was = std::mem::replace(self.id.get_mut(), TAKEN);
+            assert!(was == CANCELLED, "`JobHandle` polled after completion");
+            return Poll::Ready(Err(JobError::CANCELLED));
+        };
         let mut state = self.shard.lock();
         let entry = state.tasks.entry(id);
         if !entry.stage.has_ended() {
@@ -103,7 +138,7 @@ impl Claim {
         }
         let mut entry = state.tasks.table.timers.remove(id);
         drop(state);
-        self.id = None;
+        *self.id.get_mut() = TAKEN;
         let panic = entry.extra().and_then(|extra| extra.panic.take());
         Poll::Ready(match (entry.take_task(), panic) {
             (Some(task), _) => Ok(task),
@@ -112,11 +147,8 @@ impl Claim {
             (None, None) => Err(JobError::CANCELLED),
         })
     }
-}
 
-impl Drop for Claim {
-    fn drop(&mut self) {
-        let Some(id) = self.id else { return };
+    fn release(&self, id: Id) {
         let mut state = self.shard.lock();
         let entry = state.tasks.entry(id);
         if entry.stage.has_ended() {
@@ -131,12 +163,23 @@ impl Drop for Claim {
     }
 }
 
+impl Drop for Claim {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(id) = self.id() {
+            self.release(id);
+        }
+    }
+}
+
 impl Remote {
+    /// Returns whether this call kept the task from starting.
     pub(crate) fn stop(&self, reach: Reach) -> bool {
-        stop(&self.shard, reach, |state| {
-            let task = self.task?;
-            state.tasks.get(task).map(|_| task.id)
-        })
+        let find = |tasks: &Tasks| Some(self.task.filter(|&task| tasks.get(task).is_some())?.id);
+        let withdraw = |tasks: &mut Tasks, id| Some((id, tasks.withdraw(id)?));
+        let withdrawn = stop(&self.shard, reach, find, withdraw);
+        let settle = |(id, task)| settle(&self.shard, id, dispose(Some(task), Ending::Cancelled));
+        withdrawn.map(settle).is_some()
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -146,29 +189,28 @@ impl Remote {
     }
 }
 
-/// Returns whether this call kept the task from starting.
+/// Takes the task if it has not started, and else aborts it if `reach` says so.
 #[inline]
-fn stop(shard: &Shard, reach: Reach, find: impl FnOnce(&State) -> Option<Id>) -> bool {
+fn stop<T>(
+    shard: &Shard,
+    reach: Reach,
+    find: impl FnOnce(&Tasks) -> Option<Id>,
+    take: impl FnOnce(&mut Tasks, Id) -> Option<T>,
+) -> Option<T> {
     let mut runner = None;
-    let withdrawn = shard.update(|state, _| {
-        let id = find(state)?;
-        let task = state.tasks.withdraw(id);
-        if task.is_none() && reach == Reach::Abort {
-            runner = state.tasks.interrupt(id, Stage::Aborting);
+    let taken = shard.update(|State { tasks, .. }, _| {
+        let id = find(tasks)?;
+        let taken = take(tasks, id);
+        if taken.is_none() && reach == Reach::Abort {
+            runner = tasks.interrupt(id, Stage::Aborting);
         }
-        Some((id, task?))
+        taken
     });
     runner.inspect(|runner| runner.wake());
-    let Some((id, task)) = withdrawn else {
-        return false;
-    };
-    drop_and_settle(shard, id, Some(task), Ending::Cancelled);
-    true
+    taken
 }
 
-#[inline]
-fn drop_and_settle(shard: &Shard, id: Id, task: Option<BoxedTask>, ending: Ending) {
-    let ending = dispose(task, ending);
+fn settle(shard: &Shard, id: Id, ending: Ending) {
     let aftermath = shard.lock().tasks.settle(id, ending);
     aftermath.carry_out();
 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::dispatch::{Dispatch, STALE_ALLOWANCE};
+use super::holdings::Holdings;
 use super::precise::PreciseTimer;
-use super::shard::{Harvest, Holdings};
+use super::shard::Harvest;
 use super::supervisor::{Orders, Supervisor};
 use super::unwind::drop_contained;
 use super::waiters::{Census, Waiters};
@@ -226,7 +227,7 @@ fn sweep(engine: &Engine, dispatch: &mut Dispatch, queued: usize) {
     if dispatch.ready.len() > 2 * queued + STALE_ALLOWANCE {
         dispatch
             .ready
-            .retain(|ticket| engine.shard(ticket).lock().tasks.honours(ticket));
+            .retain(|ticket| engine.shard(ticket).lock().honours(ticket));
     }
     dispatch.bell.sweeps_at = 2 * dispatch.ready.len() + 2 * STALE_ALLOWANCE;
 }

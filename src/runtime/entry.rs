@@ -75,12 +75,12 @@ pub(super) struct Extra {
 
 impl Entry {
     #[inline]
-    pub(super) fn new(key: Key, owner: Owner, task: BoxedTask) -> Entry {
+    pub(super) fn new(key: Key, owner: Owner, task: Option<BoxedTask>) -> Entry {
         Entry {
             link: Link::new(key),
             stage: Stage::Queued,
             owner,
-            payload: Payload::Task(task),
+            payload: task.map_or(Payload::Other(None), Payload::Task),
         }
     }
 

@@ -1,11 +1,11 @@
 //! What all shards of a scheduler share.
 
 use std::sync::Weak;
-use std::sync::atomic::AtomicU64;
 
 use super::dispatch::{Calls, Dispatch, Summons};
 use super::events::Events;
 use super::ready::Ticket;
+use super::sequence::Sequence;
 use super::{Engine, Host, Settings, WallClock, runner};
 use crate::sync::{AtomicBool, Mutex, Ordering, Padded};
 use crate::time::{Clock, Deadline, Now, Time};
@@ -20,8 +20,7 @@ pub(crate) struct Hub {
     /// Written under the dispatch lock. Each job is told afterwards, under its own.
     pub(super) paused: AtomicBool,
     pub(super) dispatch: Padded<Mutex<Dispatch>>,
-    /// Orders submissions across threads.
-    sequence: Padded<AtomicU64>,
+    pub(super) sequence: Sequence,
     /// For new runners. Weak, because the engine owns the shards and they own the hub.
     engine: Weak<Engine>,
 }
@@ -46,15 +45,14 @@ impl Hub {
             time_zone: settings.time_zone,
             paused: AtomicBool::new(false),
             dispatch: Padded(Mutex::new(dispatch)),
-            sequence: Padded::default(),
+            sequence: Sequence::default(),
             engine,
         }
     }
 
     #[inline]
     pub(crate) fn next_sequence(&self) -> u64 {
-        // Relaxed: one counter has one order, and that agrees with any other synchronization.
-        self.sequence.0.fetch_add(1, Ordering::Relaxed)
+        self.sequence.take(1).start
     }
 
     #[inline]

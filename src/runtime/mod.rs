@@ -14,13 +14,16 @@
 //! clock and of the waiters are held with no other taken after them. Under none of these is a
 //! user's future polled or dropped, or a user's waker woken.
 
+mod alarms;
 mod claim;
+mod desk;
 mod dispatch;
 mod driver;
 mod engine;
 mod entry;
 mod error;
 mod events;
+mod holdings;
 mod host;
 mod hub;
 mod inside;
@@ -32,6 +35,7 @@ mod precise;
 mod ready;
 mod runner;
 mod running;
+mod sequence;
 mod shard;
 mod signal;
 mod stats;
@@ -49,6 +53,7 @@ pub use events::{Event, Outcome};
 pub use stats::Stats;
 pub use wall_clock::WallClock;
 
+pub(crate) use alarms::Answer;
 pub(crate) use claim::{Claim, Remote};
 pub(crate) use engine::{Engine, Settings};
 pub(crate) use host::Host;

@@ -8,7 +8,7 @@ use crate::wheel::{Id, Key};
 /// An emptied queue keeps room for this many, so that steady load never allocates.
 const KEPT_CAPACITY: usize = 2048;
 
-/// Points to a task that is due. Stopping or moving the task leaves the ticket behind, to be
+/// Points to a task or an alarm that is due. Stopping or moving that leaves the ticket behind, to be
 /// recognized by its key and thrown away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket {
@@ -16,6 +16,29 @@ pub(super) struct Ticket {
     pub(super) key: Key,
     pub(super) id: Id,
     pub(super) shard: u16,
+    pub(super) is_alarm: bool,
+}
+
+impl Ticket {
+    #[inline]
+    pub(super) fn for_task(key: Key, id: Id, shard: u16) -> Ticket {
+        Ticket {
+            key,
+            id,
+            shard,
+            is_alarm: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn for_alarm(key: Key, id: Id, shard: u16) -> Ticket {
+        Ticket {
+            key,
+            id,
+            shard,
+            is_alarm: true,
+        }
+    }
 }
 
 /// A priority queue that costs O(1) for tickets that arrive in order, as nearly all do.

@@ -11,6 +11,7 @@ use super::signal::Signal;
 use super::tasks::Ending;
 use super::unwind::{self, Panic, contain, drop_contained};
 use super::{BoxedTask, Event, Inside, Label, Outcome, Phase, Shard, TaskId};
+use crate::wheel::Id;
 
 /// A task that a runner has taken from its entry. Dropping this before its end, as the runtime
 /// does when it shuts down, still ends the entry.
@@ -29,23 +30,7 @@ impl<'a> Running<'a> {
     /// `None` if the ticket is stale, the scheduler has shut down or the task declines.
     #[inline]
     pub(super) fn start(shard: &'a Shard, ticket: Ticket) -> Option<Running<'a>> {
-        let (mut task, owner) = {
-            let mut state = shard.lock();
-            if state.phase == Phase::Closed {
-                return None;
-            }
-            state.tasks.start(&ticket)?
-        };
-        if owner == Owner::Schedule && !task.as_mut().begin() {
-            let aftermath = shard
-                .lock()
-                .tasks
-                .finish(ticket.id, None, Ending::Cancelled);
-            aftermath.carry_out();
-            task.end(None);
-            drop_contained(task);
-            return None;
-        }
+        let (id, task, owner) = begin(shard, &ticket)?;
         let late = || shard.hub.host.now().since(ticket.key.deadline());
         let span = tracing::info_span!(
             "job",
@@ -68,7 +53,7 @@ impl<'a> Running<'a> {
             shard,
             id: TaskId {
                 sequence: ticket.key.sequence(),
-                id: ticket.id,
+                id,
             },
             task: Some(task),
             owner,
@@ -153,7 +138,7 @@ impl<'a> Running<'a> {
             .finish(self.id.id, Some(&outcome), ending);
         aftermath.carry_out();
         if let Some(task) = scheduled {
-            task.end(Some(outcome));
+            task.end(outcome);
             drop_contained(task);
         }
     }
@@ -173,6 +158,34 @@ impl<'a> Running<'a> {
             _ => tracing::error!(name, run, attempt, "job timed out"),
         }
     }
+}
+
+#[inline]
+fn begin(shard: &Shard, ticket: &Ticket) -> Option<(Id, BoxedTask, Owner)> {
+    let mut state = shard.lock();
+    if state.phase == Phase::Closed {
+        return None;
+    }
+    let (id, declined) = if ticket.is_alarm {
+        let alarm = state.alarms.start(ticket)?;
+        let id = state.tasks.start_for_alarm(ticket.key);
+        drop(state);
+        match contain(|| alarm.run(id)) {
+            Ok(Some(task)) => return Some((id, task, Owner::Schedule)),
+            _ => (id, None),
+        }
+    } else {
+        let (mut task, owner) = state.tasks.start(ticket)?;
+        drop(state);
+        if owner != Owner::Schedule || task.as_mut().begin() {
+            return Some((ticket.id, task, owner));
+        }
+        (ticket.id, Some(task))
+    };
+    let aftermath = shard.lock().tasks.finish(id, None, Ending::Cancelled);
+    aftermath.carry_out();
+    drop_contained(declined);
+    None
 }
 
 impl Drop for Running<'_> {

@@ -1,17 +1,19 @@
 //! A share of the timers behind one lock. Each thread schedules into its own.
 
+use std::ops::{DerefMut, Range};
 use std::sync::Arc;
 
+use super::alarms::Alarms;
 use super::entry::{Entry, Owner, Stage};
+use super::holdings::Holdings;
 use super::hub::Notice;
 use super::ready::Ticket;
 use super::tasks::{Ending, Tasks};
-use super::timetable::Timetable;
 use super::unwind::{self, contain};
 use super::{Alarm, BoxedTask, Hub, Stats};
 use crate::sync::{Mutex, Padded};
-use crate::time::{Clock, Deadline, Now, Time};
-use crate::wheel::{Id, Key, Link};
+use crate::time::{Clock, Now, Time};
+use crate::wheel::{Id, Key};
 
 /// Names a task in its shard, even after the id has been reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,36 +31,6 @@ pub(crate) enum Phase {
     Draining,
     /// Starts nothing.
     Closed,
-}
-
-/// Kinds of things that a shard holds, as a set.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Holdings(u8);
-
-impl Holdings {
-    pub(super) const NONE: Holdings = Holdings(0);
-    pub(super) const STEADY_TIMERS: Holdings = Holdings(1);
-    pub(super) const WALL_TIMERS: Holdings = Holdings(2);
-    /// Tasks that wait for their time, even one that never comes.
-    pub(super) const WAITING_TASKS: Holdings = Holdings(4);
-    /// Alarms, set or not.
-    pub(super) const ALARMS: Holdings = Holdings(8);
-
-    pub(super) const TIMERS: Holdings = Holdings::STEADY_TIMERS.and(Holdings::WALL_TIMERS);
-    pub(super) const WORK_TO_COME: Holdings = Holdings::TIMERS.and(Holdings::WAITING_TASKS);
-    pub(super) const ALL: Holdings = Holdings::WORK_TO_COME.and(Holdings::ALARMS);
-
-    pub(super) const fn and(self, other: Holdings) -> Holdings {
-        Holdings(self.0 | other.0)
-    }
-
-    pub(super) fn any_of(self, other: Holdings) -> bool {
-        self.0 & other.0 != 0
-    }
-
-    fn when(self, condition: bool) -> Holdings {
-        Holdings(self.0 * u8::from(condition))
-    }
 }
 
 /// What the driver gathers on a visit to the shards.
@@ -82,19 +54,6 @@ impl Default for Harvest {
     }
 }
 
-struct AlarmEntry {
-    link: Link,
-    clock: Clock,
-    alarm: Arc<dyn Alarm>,
-}
-
-impl AsMut<Link> for AlarmEntry {
-    #[inline]
-    fn as_mut(&mut self) -> &mut Link {
-        &mut self.link
-    }
-}
-
 pub(crate) struct Shard {
     pub(crate) hub: Arc<Hub>,
     state: Padded<Mutex<State>>,
@@ -102,25 +61,28 @@ pub(crate) struct Shard {
 
 pub(super) struct State {
     pub(super) tasks: Tasks,
-    alarms: Timetable<AlarmEntry>,
+    pub(super) alarms: Alarms,
+    /// Sequence numbers that this shard has taken and not used.
+    pub(super) numbers: Range<u64>,
     pub(super) phase: Phase,
     /// The driver wants to hear when the last of any of these is gone.
     watched: Holdings,
 }
 
-/// A locked shard, as a recurring job sees it.
-pub(crate) struct Desk<'a> {
-    state: &'a mut State,
-    notice: &'a mut Notice,
-}
-
 impl State {
+    pub(super) fn honours(&self, ticket: &Ticket) -> bool {
+        match ticket.is_alarm {
+            true => self.alarms.honours(ticket),
+            false => self.tasks.honours(ticket),
+        }
+    }
+
     fn holdings(&self) -> Holdings {
-        let set_on = |clock| self.tasks.table.set_on(clock) + self.alarms.set_on(clock) > 0;
+        let set_on = |clock| self.tasks.table.set_on(clock) + self.alarms.table.set_on(clock) > 0;
         (Holdings::STEADY_TIMERS.when(set_on(Clock::Steady)))
             .and(Holdings::WALL_TIMERS.when(set_on(Clock::Wall)))
             .and(Holdings::WAITING_TASKS.when(self.tasks.stats.waiting > 0))
-            .and(Holdings::ALARMS.when(self.alarms.timers.len() > 0))
+            .and(Holdings::ALARMS.when(self.alarms.table.timers.len() > 0))
     }
 }
 
@@ -128,7 +90,8 @@ impl Shard {
     pub(super) fn new(hub: Arc<Hub>, index: u16, now: Now) -> Shard {
         let state = State {
             tasks: Tasks::new(index, now),
-            alarms: Timetable::new(now),
+            alarms: Alarms::new(index, now),
+            numbers: 0..0,
             phase: Phase::Open,
             watched: Holdings::NONE,
         };
@@ -140,7 +103,7 @@ impl Shard {
 
     /// For a change that the driver need not hear of.
     #[inline]
-    pub(super) fn lock(&self) -> impl std::ops::DerefMut<Target = State> {
+    pub(super) fn lock(&self) -> impl DerefMut<Target = State> {
         self.state.0.lock()
     }
 
@@ -162,26 +125,18 @@ impl Shard {
         result
     }
 
-    /// At most one task may be submitted in a call, and one timer set.
-    #[inline]
-    pub(crate) fn at_desk<R>(&self, change: impl FnOnce(&mut Desk<'_>) -> R) -> R {
-        self.update(|state, notice| change(&mut Desk { state, notice }))
-    }
-
     /// Adds what is due to the harvest.
     pub(super) fn visit(&self, now: Now, watched: Holdings, harvest: &mut Harvest) {
         let mut state = self.lock();
         let next_task = state.tasks.visit(now, &mut harvest.tickets);
-        let next_alarm = state.alarms.visit(now, |_, entry| {
-            harvest
-                .alarms
-                .push((entry.link.key, Arc::clone(&entry.alarm)));
-        });
+        let next_alarm = state
+            .alarms
+            .visit(now, &mut harvest.tickets, &mut harvest.alarms);
         let holdings = state.holdings();
-        state.watched = Holdings(watched.0 & holdings.0);
+        state.watched = watched.among(holdings);
         harvest.next_visit = harvest.next_visit.min(next_task).min(next_alarm);
         harvest.holdings = harvest.holdings.and(holdings);
-        harvest.queued += state.tasks.stats.queued;
+        harvest.queued += state.tasks.stats.queued + state.alarms.queued;
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -191,20 +146,17 @@ impl Shard {
     pub(super) fn stats(&self) -> Stats {
         let state = self.lock();
         let mut stats = state.tasks.stats;
-        stats.waiting += state.alarms.set_on(Clock::Steady) + state.alarms.set_on(Clock::Wall);
+        let alarms = &state.alarms;
+        stats.waiting += alarms.table.set_on(Clock::Steady) + alarms.table.set_on(Clock::Wall);
+        stats.queued += alarms.queued;
         stats
     }
 
     /// Every alarm, gathered a chunk at a time so that the lock is never held for long.
     pub(super) fn alarms(&self) -> impl Iterator<Item = Arc<dyn Alarm>> {
-        let chunk = |index| {
-            let state = self.lock();
-            let entries = state.alarms.timers.chunk(index)?;
-            Some(Vec::from_iter(
-                entries.map(|(_, entry)| Arc::clone(&entry.alarm)),
-            ))
-        };
-        (0..).map_while(chunk).flatten()
+        (0..)
+            .map_while(|index| self.lock().alarms.chunk(index))
+            .flatten()
     }
 
     /// Applies `change` to each task that `select` picks, a chunk at a time.
@@ -277,54 +229,5 @@ pub(super) fn dispose(task: Option<BoxedTask>, ending: Ending) -> Ending {
             unwind::log_destructor(&panic);
             Ending::Panicked(panic)
         }
-    }
-}
-
-impl Desk<'_> {
-    /// Adds an alarm that is not set, unless the scheduler takes no new jobs.
-    pub(crate) fn add_alarm(&mut self, alarm: Arc<dyn Alarm>) -> Option<Id> {
-        (self.state.phase == Phase::Open).then(|| {
-            self.state.alarms.timers.insert(AlarmEntry {
-                link: Link::new(Key::MAX),
-                clock: Clock::Steady,
-                alarm,
-            })
-        })
-    }
-
-    #[inline]
-    pub(crate) fn set_alarm(&mut self, id: Id, when: Deadline, sequence: u64) {
-        let alarms = &mut self.state.alarms;
-        alarms.unset(id, alarms.timers[id].clock);
-        let entry = &mut alarms.timers[id];
-        (entry.link.key, entry.clock) = (Key::new(when.time, sequence), when.clock);
-        self.notice.visit = alarms.set(id, when.clock);
-    }
-
-    /// The caller holds a reference of its own, so the alarm is not dropped here.
-    pub(crate) fn remove_alarm(&mut self, id: Id) {
-        let alarms = &mut self.state.alarms;
-        alarms.unset(id, alarms.timers[id].clock);
-        alarms.timers.remove(id);
-    }
-
-    /// Adds a schedule's task. A shutdown leaves it for the schedule to withdraw.
-    #[inline]
-    pub(crate) fn submit(&mut self, task: BoxedTask, due: Time, sequence: u64, now: Time) -> Id {
-        let entry = Entry::new(Key::new(due, sequence), Owner::Schedule, task);
-        self.state.tasks.note_time(now);
-        self.state
-            .tasks
-            .insert(entry, Deadline::steady(due), self.notice)
-    }
-
-    /// Takes back a schedule's task, which holds nothing of the user's until it starts. `false` if
-    /// a runner has it already.
-    pub(crate) fn withdraw(&mut self, id: Id) -> bool {
-        let withdrawn = self.state.tasks.withdraw(id).is_some();
-        if withdrawn {
-            self.state.tasks.table.timers.remove(id);
-        }
-        withdrawn
     }
 }

@@ -10,13 +10,14 @@ use pin_project_lite::pin_project;
 
 use super::Outcome;
 use crate::time::Now;
+use crate::wheel::Id;
 
 pub(crate) type BoxedTask = Pin<Box<dyn Task>>;
 
 /// Work that runs once. A runner calls `begin`, `poll` until it is ready or else `discard`, and
 /// then `end`.
 pub(crate) trait Task: Send {
-    /// The task has a permit. `false` declines it, and only `end` follows.
+    /// The task has a permit. `false` declines it, and nothing else follows.
     fn begin(self: Pin<&mut Self>) -> bool {
         true
     }
@@ -41,7 +42,7 @@ pub(crate) trait Task: Send {
     fn discard(self: Pin<&mut Self>);
 
     /// Called for a schedule's task, once the engine has forgotten it.
-    fn end(&self, _outcome: Option<Outcome>) {}
+    fn end(&self, _outcome: Outcome) {}
 
     /// Moves the output into `slot`, an `Option` of its type.
     fn take_output(self: Pin<&mut Self>, _slot: &mut dyn Any) {}
@@ -54,10 +55,13 @@ pub(crate) struct Label<'a> {
     pub(crate) attempt: u32,
 }
 
-/// A callback that the driver makes at a time of the alarm's choosing.
+/// A callback at a time of the alarm's choosing.
 pub(crate) trait Alarm: Any + Send + Sync {
     /// The time has come, and the alarm is no longer set.
     fn ring(self: Arc<Self>, now: Now);
+
+    /// Like `ring`, with a permit at hand. Returns a task that has begun, under the id `task`.
+    fn run(self: Arc<Self>, task: Id) -> Option<BoxedTask>;
 
     /// Returns whether the news kept a run from starting.
     fn tell(self: Arc<Self>, news: News) -> bool;

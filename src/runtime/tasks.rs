@@ -94,13 +94,21 @@ impl Tasks {
         id
     }
 
+    /// Adds an entry that only carries an ending to its handle. `settle` must follow.
+    #[cold]
+    pub(super) fn insert_dropping(&mut self, key: Key) -> Id {
+        let mut entry = Entry::new(key, Owner::Handle, None);
+        entry.stage = Stage::Dropping;
+        self.table.timers.insert(entry)
+    }
+
     #[inline]
     fn schedule(&mut self, id: Id, key: Key, when: Deadline, notice: &mut Notice) {
         if when.clock == Clock::Steady && when.time <= self.passed {
             self.entry(id).stage = Stage::Queued;
             self.stats.queued += 1;
             let shard = self.shard;
-            notice.ticket = Some(Ticket { key, id, shard });
+            notice.ticket = Some(Ticket::for_task(key, id, shard));
         } else {
             self.entry(id).stage = Stage::Waiting(when.clock);
             self.stats.waiting += 1;
@@ -140,7 +148,7 @@ impl Tasks {
         let next = self.table.visit(now, |id, entry| {
             entry.stage = Stage::Queued;
             let key = entry.link.key;
-            tickets.push(Ticket { key, id, shard });
+            tickets.push(Ticket::for_task(key, id, shard));
         });
         self.stats.waiting -= tickets.len() - before;
         self.stats.queued += tickets.len() - before;
@@ -165,6 +173,15 @@ impl Tasks {
         Some((entry.take_task()?, entry.owner))
     }
 
+    /// Makes the entry for a task that an alarm is about to hand to its runner.
+    #[inline]
+    pub(super) fn start_for_alarm(&mut self, key: Key) -> Id {
+        let mut entry = Entry::new(key, Owner::Schedule, None);
+        entry.stage = Stage::Running;
+        self.stats.running += 1;
+        self.table.timers.insert(entry)
+    }
+
     /// Leaves the runner's signal with a task that has returned `Pending`, and passes on an abort
     /// that came before.
     pub(super) fn suspend(&mut self, id: Id, runner: &Arc<Signal>) {
@@ -186,6 +203,15 @@ impl Tasks {
         let entry = self.entry(id);
         entry.stage = Stage::Dropping;
         entry.take_task()
+    }
+
+    /// Like `withdraw`, for the task's owner, who needs no entry to learn how it ended.
+    #[inline]
+    pub(super) fn remove_unstarted(&mut self, id: Id) -> Option<Entry> {
+        self.unschedule(id).then(|| {
+            self.stats.cancelled += 1;
+            self.table.timers.remove(id)
+        })
     }
 
     /// Moves a running task to one of the `Aborting` stages. Returns its runner, to be woken.

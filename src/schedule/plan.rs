@@ -138,17 +138,24 @@ impl Plan {
         !self.in_flight() && (self.is_spent() || exhausted)
     }
 
+    /// Whether a `poll` that is put off until a permit is free comes to the same as one on time.
+    pub(crate) fn can_wait_for_permit(&self) -> bool {
+        self.policy().overlap == Overlap::Wait
+    }
+
     /// Decides all that can be decided at `now`. Returns what to do, and when to poll again if
     /// nothing else happens first.
     pub(crate) fn poll(&mut self, now: Now) -> (Action, Deadline) {
         let mut action = Action::Nothing;
         loop {
-            if self.paused || self.is_spent() {
+            // Under `Wait`, nothing can be decided before the run ends.
+            let waits = self.in_flight() && self.policy().overlap == Overlap::Wait;
+            if waits || self.paused || self.is_spent() {
                 return (action, Deadline::NEVER);
             }
             self.align(now);
             let due = self.due(self.next);
-            let slot_is_due = due.time <= now.on(self.clock);
+            let slot_is_due = due.has_passed(now);
             if !slot_is_due && self.extra == 0 {
                 return (action, due);
             }
@@ -267,7 +274,7 @@ impl Plan {
         let old = std::mem::replace(&mut self.schedule, schedule);
         self.behind = false;
         let start_at = self.policy().start_at;
-        self.find_first_slot(start_at.filter(|at| at.time > now.on(at.clock)), now);
+        self.find_first_slot(start_at.filter(|at| !at.has_passed(now)), now);
         old
     }
 

@@ -15,6 +15,17 @@ pub(crate) struct Id(u32);
 
 impl Id {
     #[inline]
+    pub(crate) fn to_bits(self) -> u64 {
+        self.0.into()
+    }
+
+    /// `None` from 2^32 on.
+    #[inline]
+    pub(crate) fn from_bits(bits: u64) -> Option<Id> {
+        u32::try_from(bits).ok().map(Id)
+    }
+
+    #[inline]
     fn join(chunk: usize, offset: usize) -> Id {
         Id(u32::try_from(chunk * CHUNK + offset).expect("over 2^32 jobs from one thread"))
     }
