@@ -96,6 +96,11 @@ impl Entry {
     }
 
     #[inline]
+    pub(super) fn warm_task(&self) -> bool {
+        matches!(&self.payload, Payload::Task(task) if task.warm())
+    }
+
+    #[inline]
     pub(super) fn put_task(&mut self, task: BoxedTask) {
         match self.extra() {
             Some(extra) => extra.task = Some(task),

@@ -130,9 +130,7 @@ impl Hub {
 
     #[inline]
     pub(super) fn make(&self, calls: Calls) -> bool {
-        calls
-            .runner
-            .into_iter()
+        calls.runners.into_iter().flatten()
             .for_each(|runner| self.summon(runner));
         calls.driver.map(std::task::Waker::wake).is_some()
     }

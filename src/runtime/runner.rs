@@ -84,7 +84,7 @@ impl Runner<'_> {
                 running.suspend(self.signal(cx));
                 self.running = Some(running);
                 self.hub
-                    .call_and_yield(|dispatch, calls| dispatch.look_away(&mut self.seat, calls));
+                    .call_and_yield(|dispatch, calls| dispatch.suspend(&mut self.seat, calls));
                 return Break::Suspended;
             }
             if count.is_power_of_two() || count % TASKS_PER_CHECK == 0 {

@@ -30,6 +30,11 @@ pub(crate) trait Task: Send {
         }
     }
 
+    /// Reads the task into the cache.
+    fn warm(&self) -> bool {
+        false
+    }
+
     /// Drops the user's future before it returns `Ready`.
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome>;
 
@@ -92,6 +97,10 @@ where
     F: Future + Send,
     F::Output: Send + 'static,
 {
+    fn warm(&self) -> bool {
+        matches!(self, OneShot::Gone)
+    }
+
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Projected::Pending { future } = self.as_mut().project() else {
             unreachable!("polled after its end");

@@ -2,6 +2,7 @@
 //!
 //! This runs under the shard's lock, so whatever must be dropped or woken is returned.
 
+use std::hint::black_box;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -14,6 +15,9 @@ use super::unwind::{Panic, drop_contained};
 use super::{BoxedTask, Outcome, Stats, TaskId};
 use crate::time::{Clock, Deadline, Now, Time};
 use crate::wheel::{Id, Key};
+
+/// The most tasks worth reading ahead: more would not stay in the cache.
+const WARMED: usize = 4096;
 
 pub(super) struct Tasks {
     pub(super) table: Timetable<Entry>,
@@ -150,6 +154,9 @@ impl Tasks {
             let key = entry.link.key;
             tickets.push(Ticket::for_task(key, id, shard));
         });
+        // Here the cache misses overlap. In a runner, the locks between them would keep them apart.
+        let fresh = tickets[before..].iter().take(WARMED);
+        black_box(fresh.fold(false, |any, ticket| any | self.table.timers[ticket.id].warm_task()));
         self.stats.waiting -= tickets.len() - before;
         self.stats.queued += tickets.len() - before;
         next

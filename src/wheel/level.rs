@@ -89,8 +89,13 @@ impl Level {
         }
     }
 
-    pub(super) fn last(&self, index: u8) -> Option<Id> {
-        self.slots[usize::from(index)].ids.last().copied()
+    /// Takes up to `count` timers, and leaves the positions of the others as they are.
+    pub(super) fn take_last(&mut self, index: u8, count: usize) -> Vec<Id> {
+        let ids = &mut self.slots[usize::from(index)].ids;
+        match ids.len().checked_sub(count) {
+            Some(kept @ 1..) => ids.split_off(kept),
+            _ => self.take(index),
+        }
     }
 
     pub(super) fn earliest(&self, index: u8) -> Key {

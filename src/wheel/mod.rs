@@ -29,6 +29,9 @@ const LEVEL_BITS: usize = 6;
 /// jitter, and timers that land behind the cursor just share its slot.
 const REWIND_TICKS: u64 = 64;
 
+/// How many timers are read into the cache at a time.
+const BATCH: usize = 256;
+
 /// The `level` of a link that is in no wheel.
 const UNLINKED: u8 = u8::MAX;
 
@@ -153,15 +156,18 @@ impl Wheel {
             }
             self.cursor = self.cursor.max(start);
             let ids = self.levels[level].take(index);
-            for &id in &ids {
-                let timer = &mut timers[id];
-                let link = timer.as_mut();
-                if link.key <= due {
-                    link.level = UNLINKED;
-                    self.len -= 1;
-                    on_due(id, timer);
-                } else {
-                    self.place(link, id);
+            for batch in ids.chunks(BATCH) {
+                warm(timers, batch);
+                for &id in batch {
+                    let timer = &mut timers[id];
+                    let link = timer.as_mut();
+                    if link.key <= due {
+                        link.level = UNLINKED;
+                        self.len -= 1;
+                        on_due(id, timer);
+                    } else {
+                        self.place(link, id);
+                    }
                 }
             }
             self.levels[level].recycle(index, ids);
@@ -194,19 +200,19 @@ impl Wheel {
     }
 
     /// Moves up to `budget` timers down from crowded slots that are next in their level.
-    pub(crate) fn cascade_ahead<T: AsMut<Link>>(&mut self, timers: &mut Slab<T>, budget: usize) {
-        let mut budget = 0..budget;
+    pub(crate) fn cascade_ahead<T: AsMut<Link>>(&mut self, timers: &mut Slab<T>, mut budget: usize) {
         for level in 1..self.levels.len() {
             let current = slot_number(self.cursor, level);
-            if self.levels[level].first_crowded(current) != Some(current + 1) {
+            if budget == 0 || self.levels[level].first_crowded(current) != Some(current + 1) {
                 continue;
             }
-            while let Some(id) = self.levels[level].last(index_of(current + 1)) {
-                if budget.next().is_none() {
-                    return;
+            let ids = self.levels[level].take_last(index_of(current + 1), budget);
+            budget -= ids.len();
+            for batch in ids.chunks(BATCH) {
+                warm(timers, batch);
+                for &id in batch {
+                    self.place(timers[id].as_mut(), id);
                 }
-                self.remove(timers, id);
-                self.insert(timers, id);
             }
         }
     }
@@ -226,6 +232,12 @@ impl Wheel {
         }
         next
     }
+}
+
+/// Reads each timer in a loop so short that the cache misses overlap. It stands in for a prefetch.
+fn warm<T: AsMut<Link>>(timers: &mut Slab<T>, ids: &[Id]) {
+    let levels = ids.iter().fold(0, |levels, &id| levels | timers[id].as_mut().level);
+    std::hint::black_box(levels);
 }
 
 #[inline]
