@@ -11,6 +11,7 @@ mod scheduler;
 mod sync;
 mod time;
 mod wheel;
+mod wide;
 
 #[cfg(feature = "cron")]
 pub use jiff;

@@ -4,13 +4,15 @@ use std::ops::{Add, Sub};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use crate::wide::Wide;
+
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 
 /// The last moment that every platform and date library can show: December of 9999.
-const LAST_SHOWN: Time = Time(253_402_000_000 * NANOS_PER_SECOND);
+const LAST_SHOWN: Time = Time::from_nanos(253_402_000_000 * NANOS_PER_SECOND);
 
 /// The first moment that every platform can show: the start of 1601.
-const FIRST_SHOWN: Time = Time(-11_644_473_600 * NANOS_PER_SECOND);
+const FIRST_SHOWN: Time = Time::from_nanos(-11_644_473_600 * NANOS_PER_SECOND);
 
 /// Zero on the steady clock. Any instant would do, since earlier ones are negative.
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -19,29 +21,32 @@ static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 ///
 /// The width lets any `Duration` be added many times over without a check for overflow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(Rust, packed(8))]
-pub(crate) struct Time(i128);
+pub(crate) struct Time(Wide);
 
 impl Time {
+    pub(crate) const ZERO: Time = Time::from_nanos(0);
     /// Earlier than any real time.
-    pub(crate) const MIN: Time = Time(i128::MIN >> 2);
+    pub(crate) const MIN: Time = Time::from_nanos(i128::MIN >> 2);
     /// Later than any real time.
-    pub(crate) const NEVER: Time = Time(i128::MAX >> 2);
+    pub(crate) const NEVER: Time = Time::from_nanos(i128::MAX >> 2);
 
+    #[inline]
     pub(crate) const fn from_nanos(nanos: i128) -> Time {
-        Time(nanos)
+        Time(Wide::new(nanos))
     }
 
+    #[inline]
     pub(crate) const fn nanos(self) -> i128 {
-        self.0
+        self.0.get()
     }
 
     /// Moves by a signed number of nanoseconds. `NEVER` stays where it is.
+    #[inline]
     pub(crate) fn shifted(self, nanos: i128) -> Time {
         if self == Time::NEVER {
             self
         } else {
-            Time(self.0 + nanos)
+            Time::from_nanos(self.nanos() + nanos)
         }
     }
 
@@ -58,17 +63,17 @@ impl Time {
 
     /// Reads `self` as a steady time. `None` if the platform cannot express it.
     pub(crate) fn to_instant(self) -> Option<Instant> {
-        if self >= Time(0) {
-            ORIGIN.checked_add(self.since(Time(0)))
+        if self >= Time::ZERO {
+            ORIGIN.checked_add(self.since(Time::ZERO))
         } else {
-            ORIGIN.checked_sub(Time(0).since(self))
+            ORIGIN.checked_sub(Time::ZERO.since(self))
         }
     }
 
     /// Reads `self` as a wall time, held within the years 1601 to 9999.
     pub(crate) fn to_system_time(self) -> SystemTime {
         let shown = self.clamp(FIRST_SHOWN, LAST_SHOWN);
-        UNIX_EPOCH + shown.since(Time(0)) - Time(0).since(shown)
+        UNIX_EPOCH + shown.since(Time::ZERO) - Time::ZERO.since(shown)
     }
 }
 
@@ -84,8 +89,9 @@ impl Add<Duration> for Time {
 impl Sub for Time {
     type Output = i128;
 
+    #[inline]
     fn sub(self, other: Time) -> i128 {
-        self.0 - other.0
+        self.nanos() - other.nanos()
     }
 }
 
@@ -93,8 +99,8 @@ impl From<Instant> for Time {
     #[inline]
     fn from(instant: Instant) -> Time {
         match instant.checked_duration_since(*ORIGIN) {
-            Some(after) => Time(nanos(after)),
-            None => Time(-nanos(*ORIGIN - instant)),
+            Some(after) => Time::from_nanos(nanos(after)),
+            None => Time::from_nanos(-nanos(*ORIGIN - instant)),
         }
     }
 }
@@ -102,8 +108,8 @@ impl From<Instant> for Time {
 impl From<SystemTime> for Time {
     fn from(time: SystemTime) -> Time {
         match time.duration_since(UNIX_EPOCH) {
-            Ok(after) => Time(nanos(after)),
-            Err(before) => Time(-nanos(before.duration())),
+            Ok(after) => Time::from_nanos(nanos(after)),
+            Err(before) => Time::from_nanos(-nanos(before.duration())),
         }
     }
 }
@@ -132,11 +138,13 @@ pub(crate) struct Now {
 }
 
 impl Now {
+    #[inline]
     pub(crate) fn on(self, clock: Clock) -> Time {
         self.convert(Deadline::steady(self.steady), clock)
     }
 
     /// What `clock` will show at `deadline`, unless the wall clock steps first.
+    #[inline]
     pub(crate) fn convert(self, deadline: Deadline, clock: Clock) -> Time {
         match (deadline.clock, clock) {
             (Clock::Steady, Clock::Wall) => deadline.time.shifted(self.offset),
@@ -162,6 +170,7 @@ pub struct Deadline {
 impl Deadline {
     pub(crate) const NEVER: Deadline = Deadline::steady(Time::NEVER);
 
+    #[inline]
     pub(crate) const fn steady(time: Time) -> Deadline {
         Deadline {
             time,

@@ -73,7 +73,8 @@ impl Alarms {
     ) -> Option<Deadline> {
         self.unset(id);
         let entry = &mut self.table.timers[id];
-        (entry.link.key, entry.clock, entry.setting) = (key, clock, Setting::Set(answer));
+        entry.link.set_key(key);
+        (entry.clock, entry.setting) = (clock, Setting::Set(answer));
         self.table.set(id, clock)
     }
 
@@ -97,7 +98,7 @@ impl Alarms {
         to_ring: &mut Vec<(Key, Arc<dyn Alarm>)>,
     ) -> Time {
         self.table.visit(now, |id, entry| {
-            let key = entry.link.key;
+            let key = entry.link.key();
             if entry.setting == Setting::Set(Answer::Runner) {
                 entry.setting = Setting::Queued;
                 self.queued += 1;
@@ -111,7 +112,8 @@ impl Alarms {
     #[inline]
     pub(super) fn honours(&self, ticket: &Ticket) -> bool {
         let entry = self.table.timers.get(ticket.id);
-        entry.is_some_and(|entry| entry.setting == Setting::Queued && entry.link.key == ticket.key)
+        entry
+            .is_some_and(|entry| entry.setting == Setting::Queued && entry.link.key() == ticket.key)
     }
 
     #[inline]

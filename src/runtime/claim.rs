@@ -87,7 +87,7 @@ impl Claim {
         };
         if let panicked @ Ending::Panicked(_) = dispose(entry.take_task(), Ending::Cancelled) {
             let tasks = &mut self.shard.lock().tasks;
-            let id = tasks.insert_dropping(entry.link.key);
+            let id = tasks.insert_dropping(entry.link.key());
             self.id.store(id.to_bits(), Ordering::Relaxed);
             let _nobody_to_wake = tasks.settle(id, panicked);
         }
@@ -112,7 +112,7 @@ impl Claim {
     pub(crate) fn remote(&self) -> Remote {
         let tasks = &mut self.shard.lock().tasks;
         let task = self.id().map(|id| {
-            let sequence = tasks.entry(id).link.key.sequence();
+            let sequence = tasks.entry(id).link.key().sequence();
             TaskId { sequence, id }
         });
         let shard = Arc::clone(&self.shard);

@@ -140,7 +140,7 @@ impl Driver {
         let wall = hub.wall_clock.read();
         let step = wall.stepped_back - std::mem::replace(&mut self.stepped_back, wall.stepped_back);
         if step > 0 {
-            let step = Time::from_nanos(step).since(Time::from_nanos(0));
+            let step = Time::from_nanos(step).since(Time::ZERO);
             self.engine.tell_alarms(News::SteppedBack(step));
         }
         Now {

@@ -130,7 +130,10 @@ impl Hub {
 
     #[inline]
     pub(super) fn make(&self, calls: Calls) -> bool {
-        calls.runners.into_iter().flatten()
+        calls
+            .runners
+            .into_iter()
+            .flatten()
             .for_each(|runner| self.summon(runner));
         calls.driver.map(std::task::Waker::wake).is_some()
     }

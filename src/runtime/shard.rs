@@ -108,7 +108,7 @@ impl Shard {
     }
 
     /// Makes a change under the lock, and then tells the hub what it has to know.
-    #[inline]
+    #[inline(always)]
     pub(super) fn update<R>(&self, change: impl FnOnce(&mut State, &mut Notice) -> R) -> R {
         let mut notice = Notice::default();
         let mut state = self.lock();
@@ -200,7 +200,7 @@ impl Shard {
     /// Aborts the running tasks but for one, and counts them.
     pub(super) fn abort_for_shutdown(&self, spared: Option<TaskId>) -> usize {
         let is_running = |id, entry: &Entry| {
-            let sequence = entry.link.key.sequence();
+            let sequence = entry.link.key().sequence();
             entry.stage == Stage::Running && spared != Some(TaskId { sequence, id })
         };
         let interrupt = |tasks: &mut Tasks, id| tasks.interrupt(id, Stage::AbortingForShutdown);

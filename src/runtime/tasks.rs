@@ -82,7 +82,7 @@ impl Tasks {
     #[inline]
     pub(super) fn get(&self, task: TaskId) -> Option<&Entry> {
         let entry = self.table.timers.get(task.id)?;
-        (entry.link.key.sequence() == task.sequence).then_some(entry)
+        (entry.link.key().sequence() == task.sequence).then_some(entry)
     }
 
     #[inline]
@@ -90,9 +90,9 @@ impl Tasks {
         &mut self.table.timers[id]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, entry: Entry, when: Deadline, notice: &mut Notice) -> Id {
-        let key = entry.link.key;
+        let key = entry.link.key();
         let id = self.table.timers.insert(entry);
         self.schedule(id, key, when, notice);
         id
@@ -106,7 +106,7 @@ impl Tasks {
         self.table.timers.insert(entry)
     }
 
-    #[inline]
+    #[inline(always)]
     fn schedule(&mut self, id: Id, key: Key, when: Deadline, notice: &mut Notice) {
         if when.clock == Clock::Steady && when.time <= self.passed {
             self.entry(id).stage = Stage::Queued;
@@ -121,7 +121,7 @@ impl Tasks {
     }
 
     /// Takes a task off the wheel or out of the queue. `false` if it is in neither.
-    #[inline]
+    #[inline(always)]
     fn unschedule(&mut self, id: Id) -> bool {
         match self.entry(id).stage {
             Stage::Waiting(clock) => {
@@ -138,8 +138,8 @@ impl Tasks {
         let moved = self.unschedule(id);
         if moved {
             let link = &mut self.entry(id).link;
-            let key = Key::new(when.time, link.key.sequence());
-            link.key = key;
+            let key = Key::new(when.time, link.key().sequence());
+            link.set_key(key);
             self.schedule(id, key, when, notice);
         }
         moved
@@ -151,12 +151,14 @@ impl Tasks {
         let (before, shard) = (tickets.len(), self.shard);
         let next = self.table.visit(now, |id, entry| {
             entry.stage = Stage::Queued;
-            let key = entry.link.key;
+            let key = entry.link.key();
             tickets.push(Ticket::for_task(key, id, shard));
         });
         // Here the cache misses overlap. In a runner, the locks between them would keep them apart.
         let fresh = tickets[before..].iter().take(WARMED);
-        black_box(fresh.fold(false, |any, ticket| any | self.table.timers[ticket.id].warm_task()));
+        black_box(fresh.fold(false, |any, ticket| {
+            any | self.table.timers[ticket.id].warm_task()
+        }));
         self.stats.waiting -= tickets.len() - before;
         self.stats.queued += tickets.len() - before;
         next
@@ -165,10 +167,10 @@ impl Tasks {
     #[inline]
     pub(super) fn honours(&self, ticket: &Ticket) -> bool {
         let entry = self.table.timers.get(ticket.id);
-        entry.is_some_and(|entry| entry.stage == Stage::Queued && entry.link.key == ticket.key)
+        entry.is_some_and(|entry| entry.stage == Stage::Queued && entry.link.key() == ticket.key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&mut self, ticket: &Ticket) -> Option<(BoxedTask, Owner)> {
         if !self.honours(ticket) {
             return None;
@@ -213,7 +215,7 @@ impl Tasks {
     }
 
     /// Like `withdraw`, for the task's owner, who needs no entry to learn how it ended.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove_unstarted(&mut self, id: Id) -> Option<Entry> {
         self.unschedule(id).then(|| {
             self.stats.cancelled += 1;
@@ -234,7 +236,7 @@ impl Tasks {
     }
 
     /// Ends a task that was started. It has no outcome if it declined to run.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(
         &mut self,
         id: Id,
@@ -246,7 +248,7 @@ impl Tasks {
         self.settle(id, ending)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, id: Id, ending: Ending) -> Aftermath {
         let entry = self.entry(id);
         if entry.owner != Owner::Handle {

@@ -59,7 +59,7 @@ impl<T: AsMut<Link>> Timetable<T> {
             wheel.expire(&mut self.timers, now.on(clock), |id, timer| {
                 if clock == Clock::Wall {
                     let link = timer.as_mut();
-                    link.key = Key::new(steady(link.key), link.key.sequence());
+                    link.set_key(Key::new(steady(link.key()), link.key().sequence()));
                 }
                 on_due(id, timer);
             });

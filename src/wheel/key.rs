@@ -1,27 +1,39 @@
 //! A timer's place in the order of firing.
 
 use crate::time::Time;
+use crate::wide::Wide;
 
 const SEQUENCE_BITS: u32 = 48;
 
 /// A tick is 2^20 ns, about a millisecond. Ticks pick slots; they never round a deadline.
 const TICK_BITS: u32 = 20;
 
-/// Makes deadlines unsigned. The 80 bits span 19 million years either way.
-const BIAS: i128 = 1 << (127 - SEQUENCE_BITS);
+/// The deadline takes the other 80 bits, which span 19 million years either way.
+const LIMIT: i128 = 1 << (127 - SEQUENCE_BITS);
 
 /// An exact deadline and a sequence number that breaks ties, compared as one integer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(Rust, packed(2))]
-pub(crate) struct Key(u128);
+pub(crate) struct Key(Wide);
 
 impl Key {
-    pub(crate) const MAX: Key = Key(u128::MAX);
+    pub(crate) const MAX: Key = Key::from_bits(i128::MAX);
+
+    #[inline]
+    const fn from_bits(bits: i128) -> Key {
+        Key(Wide::new(bits))
+    }
+
+    #[inline]
+    fn bits(self) -> i128 {
+        self.0.get()
+    }
 
     #[inline]
     pub(crate) fn new(deadline: Time, sequence: u64) -> Key {
-        let biased = (deadline.nanos() + BIAS).clamp(0, 2 * BIAS - 1) as u128;
-        Key(biased << SEQUENCE_BITS | u128::from(Key(sequence.into()).sequence()))
+        let sequence = Key::from_bits(sequence.into()).sequence();
+        Key::from_bits(
+            deadline.nanos().clamp(-LIMIT, LIMIT - 1) << SEQUENCE_BITS | i128::from(sequence),
+        )
     }
 
     /// The greatest key that is due at `now`.
@@ -35,24 +47,26 @@ impl Key {
         self >= Key::new(Time::NEVER, 0)
     }
 
+    #[inline]
     pub(crate) fn deadline(self) -> Time {
         if self.is_never() {
             return Time::NEVER;
         }
-        Time::from_nanos((self.0 >> SEQUENCE_BITS) as i128 - BIAS)
+        Time::from_nanos(self.bits() >> SEQUENCE_BITS)
     }
 
     #[inline]
     pub(crate) fn sequence(self) -> u64 {
-        self.0 as u64 & ((1 << SEQUENCE_BITS) - 1)
+        self.bits() as u64 & ((1 << SEQUENCE_BITS) - 1)
     }
 
+    /// Counted from the earliest deadline, so that it has no sign.
     #[inline]
     pub(super) fn tick(self) -> u64 {
-        (self.0 >> (SEQUENCE_BITS + TICK_BITS)) as u64
+        ((self.bits() ^ i128::MIN) as u128 >> (SEQUENCE_BITS + TICK_BITS)) as u64
     }
 
     pub(super) fn start_of(tick: u64) -> Key {
-        Key(u128::from(tick) << (SEQUENCE_BITS + TICK_BITS))
+        Key::from_bits(i128::from(tick) << (SEQUENCE_BITS + TICK_BITS) ^ i128::MIN)
     }
 }

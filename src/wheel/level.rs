@@ -38,7 +38,9 @@ impl Level {
         let slot = &mut self.slots[usize::from(index)];
         let position = slot.ids.len();
         slot.ids.push(id);
-        slot.earliest = slot.earliest.min(key);
+        if key < slot.earliest {
+            slot.earliest = key;
+        }
         if position == 0 {
             self.occupied |= 1 << index;
         } else if position == CROWD {

@@ -39,8 +39,7 @@ const UNLINKED: u8 = u8::MAX;
 #[derive(Clone, Copy, Debug)]
 #[repr(Rust, packed(2))]
 pub(crate) struct Link {
-    /// May be changed only while the link is in no wheel.
-    pub(crate) key: Key,
+    key: Key,
     position: u32,
     level: u8,
     index: u8,
@@ -55,6 +54,17 @@ impl Link {
             level: UNLINKED,
             index: 0,
         }
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> Key {
+        self.key
+    }
+
+    /// Only for a link that is in no wheel.
+    #[inline]
+    pub(crate) fn set_key(&mut self, key: Key) {
+        self.key = key;
     }
 }
 
@@ -83,27 +93,27 @@ impl Wheel {
     #[inline]
     pub(crate) fn insert<T: AsMut<Link>>(&mut self, timers: &mut Slab<T>, id: Id) -> Key {
         let link = timers[id].as_mut();
-        if link.key.is_never() {
+        if link.key().is_never() {
             return Key::MAX;
         }
         self.len += 1;
         self.place(link, id)
     }
 
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, link: &mut Link, id: Id) -> Key {
-        let tick = link.key.tick().max(self.cursor);
+        let tick = link.key().tick().max(self.cursor);
         let level = self.level_for(tick);
         if level >= self.levels.len() {
             self.levels.resize_with(level + 1, Level::default);
         }
         let number = slot_number(tick, level);
-        let position = self.levels[level].push(index_of(number), id, link.key);
+        let position = self.levels[level].push(index_of(number), id, link.key());
         (link.level, link.index, link.position) = (level as u8, index_of(number), position as u32);
         if position == CROWD && level > 0 {
             cascade_time(number, level)
         } else {
-            link.key
+            link.key()
         }
     }
 
@@ -111,7 +121,9 @@ impl Wheel {
     #[inline]
     fn level_for(&self, tick: u64) -> usize {
         let rings_away = (tick - self.cursor) / SLOTS;
-        let level = ((u64::BITS - rings_away.leading_zeros()) as usize).div_ceil(LEVEL_BITS);
+        let level = rings_away
+            .checked_ilog2()
+            .map_or(0, |bit| bit as usize / LEVEL_BITS + 1);
         // The cursor's own slot is partly spent, which can leave the ring one slot short.
         level + usize::from(slot_number(tick, level) - slot_number(self.cursor, level) >= SLOTS)
     }
@@ -161,7 +173,7 @@ impl Wheel {
                 for &id in batch {
                     let timer = &mut timers[id];
                     let link = timer.as_mut();
-                    if link.key <= due {
+                    if link.key() <= due {
                         link.level = UNLINKED;
                         self.len -= 1;
                         on_due(id, timer);
@@ -200,7 +212,11 @@ impl Wheel {
     }
 
     /// Moves up to `budget` timers down from crowded slots that are next in their level.
-    pub(crate) fn cascade_ahead<T: AsMut<Link>>(&mut self, timers: &mut Slab<T>, mut budget: usize) {
+    pub(crate) fn cascade_ahead<T: AsMut<Link>>(
+        &mut self,
+        timers: &mut Slab<T>,
+        mut budget: usize,
+    ) {
         for level in 1..self.levels.len() {
             let current = slot_number(self.cursor, level);
             if budget == 0 || self.levels[level].first_crowded(current) != Some(current + 1) {
@@ -236,7 +252,9 @@ impl Wheel {
 
 /// Reads each timer in a loop so short that the cache misses overlap. It stands in for a prefetch.
 fn warm<T: AsMut<Link>>(timers: &mut Slab<T>, ids: &[Id]) {
-    let levels = ids.iter().fold(0, |levels, &id| levels | timers[id].as_mut().level);
+    let levels = ids
+        .iter()
+        .fold(0, |levels, &id| levels | timers[id].as_mut().level);
     std::hint::black_box(levels);
 }
 

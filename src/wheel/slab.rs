@@ -79,7 +79,8 @@ impl<T> Slab<T> {
         self.len
     }
 
-    #[inline]
+    /// Always inlined, like `remove`, so that the value is built in place and not copied.
+    #[inline(always)]
     pub(crate) fn insert(&mut self, value: T) -> Id {
         let index = match self.open.last() {
             Some(&index) => index as usize,
@@ -87,27 +88,23 @@ impl<T> Slab<T> {
         };
         let chunk = &mut self.chunks[index];
         let mut offset = usize::from(chunk.first_vacant);
-        match chunk.cells.get_mut(offset) {
-            Some(cell) => {
-                if let Cell::Vacant { next } = *cell {
-                    chunk.first_vacant = next;
-                }
-                *cell = Cell::Full(value);
+        if offset >= chunk.cells.len() {
+            offset = chunk.cells.len();
+            // The first chunk grows by doubling, so that a few jobs take little room.
+            if offset == 0 && index > 0 {
+                chunk.cells.reserve_exact(CHUNK);
             }
-            None => {
-                offset = chunk.cells.len();
-                // The first chunk grows by doubling, so that a few jobs take little room.
-                if offset == 0 && index > 0 {
-                    chunk.cells.reserve_exact(CHUNK);
-                }
-                chunk.cells.push(Cell::Full(value));
-            }
+            chunk.cells.push(Cell::Vacant { next: NONE });
         }
         chunk.len += 1;
         if usize::from(chunk.len) == CHUNK {
             self.open.pop();
         }
         self.len += 1;
+        match std::mem::replace(&mut chunk.cells[offset], Cell::Full(value)) {
+            Cell::Vacant { next } => chunk.first_vacant = next,
+            Cell::Full(_) => unreachable!("filled twice"),
+        }
         Id::join(index, offset)
     }
 
@@ -119,7 +116,7 @@ impl<T> Slab<T> {
         index
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, id: Id) -> T {
         let (index, offset) = id.split();
         let chunk = &mut self.chunks[index];

@@ -47,15 +47,16 @@ impl Pair {
     fn remove(&mut self, key: Key) {
         let id = self.model.remove(&key).unwrap();
         self.wheel.remove(&mut self.timers, id);
-        assert_eq!(self.timers.remove(id).key, key);
+        assert_eq!(self.timers.remove(id).key(), key);
     }
 
     /// Returns how many timers fired.
     fn visit(&mut self, now: Time, budget: usize) -> usize {
         self.now = now;
         let mut fired = Vec::new();
-        self.wheel
-            .expire(&mut self.timers, now, |id, link| fired.push((link.key, id)));
+        self.wheel.expire(&mut self.timers, now, |id, link| {
+            fired.push((link.key(), id))
+        });
         fired.sort_unstable();
         let later = self.model.split_off(&Key::due_at(now));
         assert_eq!(
