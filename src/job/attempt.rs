@@ -25,10 +25,10 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    pub(super) fn new(number: u64, attempt: u32) -> Terms {
+    pub(super) fn first(number: u64) -> Terms {
         Terms {
             number,
-            attempt,
+            attempt: 1,
             slot: Deadline::NEVER,
             times_out: Time::NEVER,
         }
@@ -99,10 +99,7 @@ where
 {
     fn begin(self: Pin<&mut Self>) -> bool {
         let this = self.project();
-        this.job
-            .begin(this.terms.number)
-            .map(|terms| *this.terms = terms)
-            .is_some()
+        this.job.begin(this.terms)
     }
 
     fn label(&self) -> Label<'_> {
@@ -162,6 +159,6 @@ where
     }
 
     fn end(&self, outcome: Outcome) {
-        self.job.end(self.terms.number, outcome);
+        self.job.end(&self.terms, outcome);
     }
 }

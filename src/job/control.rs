@@ -62,6 +62,7 @@ impl Job {
         // The old schedule may hold a user's rule, so it is dropped outside the lock.
         self.update_at(Some(hub.now()), |record, now| {
             self.catch_up(record, now);
+            record.alarm_at = Record::UNKNOWN;
             let is_open = record.is_live() && !record.plan.is_stopped();
             if is_open {
                 record.plan.reschedule(schedule, now)
@@ -79,13 +80,7 @@ impl Job {
     pub(super) async fn wait_until(&self, condition: fn(&Record) -> bool) {
         let changed = {
             let mut record = self.record.lock();
-            Arc::clone(
-                record
-                    .rare
-                    .get_or_insert_default()
-                    .changed
-                    .get_or_insert_default(),
-            )
+            Arc::clone(record.rare().changed.get_or_insert_default())
         };
         loop {
             let notified = changed.notified();

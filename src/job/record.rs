@@ -9,7 +9,7 @@ use super::{Registry, Work};
 use crate::runtime::{Outcome, Shard};
 use crate::schedule::{Plan, Policy, Schedule};
 use crate::sync::Mutex;
-use crate::time::{Deadline, Time};
+use crate::time::{Now, Time};
 use crate::wheel::Id;
 
 pub(crate) struct Job {
@@ -30,25 +30,25 @@ pub(super) struct Record {
     pub(super) plan: Plan,
     pub(super) flights: Flights,
     pub(super) life: Life,
-    /// What the alarm is set for.
-    pub(super) alarm_at: Deadline,
+    /// Means something only while the job is `Life::Live`.
+    pub(super) alarm: Id,
+    /// What the alarm is set for, on the plan's clock.
+    pub(super) alarm_at: Time,
     /// By its handle. The plan is also paused while the scheduler is.
     pub(super) paused: bool,
     /// Another job has taken its name.
     pub(super) replaced: bool,
     /// It was cancelled or aborted, or the scheduler is shutting down.
     pub(super) stopping: bool,
-    /// The steady time at which the last run started.
-    pub(super) last_run: Time,
+    /// The steady time at which the last run started, in nanoseconds.
+    pub(super) last_run: i64,
     pub(super) rare: Option<Box<Rare>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Life {
     New,
-    Live {
-        alarm: Id,
-    },
+    Live,
     /// One thread is letting go of the closure and the name.
     Ending,
     Ended,
@@ -64,8 +64,16 @@ pub(super) struct Rare {
 }
 
 impl Record {
+    /// An `alarm_at` that equals no other, so that the alarm is set anew.
+    pub(super) const UNKNOWN: Time = Time::MIN;
+
+    #[inline]
+    pub(super) fn alarm_has_passed(&self, now: Now) -> bool {
+        self.plan.at(self.alarm_at).has_passed(now)
+    }
+
     pub(super) fn is_live(&self) -> bool {
-        matches!(self.life, Life::New | Life::Live { .. })
+        matches!(self.life, Life::New | Life::Live)
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -76,10 +84,8 @@ impl Record {
         self.rare.as_ref()?.changed.clone()
     }
 
-    pub(super) fn count_failure(&mut self, outcome: Option<Outcome>) {
-        let rare = self.rare.get_or_insert_default();
-        rare.failures += 1;
-        rare.last_failure = outcome.or(rare.last_failure.take());
+    pub(super) fn rare(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
     }
 }
 
@@ -108,11 +114,12 @@ impl Job {
                 plan: Plan::new(schedule, policy, now),
                 flights: Flights::default(),
                 life: Life::New,
-                alarm_at: Deadline::NEVER,
+                alarm: Id::default(),
+                alarm_at: Time::NEVER,
                 paused: false,
                 replaced: false,
                 stopping: false,
-                last_run: Time::NEVER,
+                last_run: 0,
                 rare: None,
             }),
         });
@@ -126,4 +133,11 @@ impl Job {
     pub(crate) fn name(&self) -> Option<&Arc<str>> {
         self.name.as_ref().map(|name| &name.text)
     }
+}
+
+// With the reference counts, that fills a 240-byte block of the usual allocators.
+#[cfg(all(target_os = "linux", target_pointer_width = "64", not(tickwheel_loom)))]
+#[test]
+fn a_job_stays_small() {
+    assert!(size_of::<Job>() <= 216, "{}", size_of::<Job>());
 }

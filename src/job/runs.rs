@@ -1,6 +1,7 @@
 //! How a job's runs begin, end, are retried and are stopped.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::attempt::Terms;
 use super::flights::Leg;
@@ -8,129 +9,154 @@ use super::record::Record;
 use super::{Job, Work};
 use crate::runtime::{Alarm, BoxedTask, Event, News, Outcome, Reach, TaskId};
 use crate::schedule::Action;
-use crate::time::{Deadline, Now, Time};
+use crate::time::{Now, Time};
 use crate::wheel::Id;
 
 impl Job {
-    /// An attempt has a permit. Returns its terms, or `None` if it may not start.
-    pub(super) fn begin(self: &Arc<Job>, number: u64) -> Option<Terms> {
+    /// An attempt has a permit. Settles its terms, and returns whether it may start.
+    pub(super) fn begin(self: &Arc<Job>, terms: &mut Terms) -> bool {
         self.update_at(None, |record, now| {
             self.follow_pause(record, now);
-            record.begin(number, now)
+            let flight = record.flights.get(terms.number);
+            if flight.leg == Leg::Queued {
+                return record.begin_run(terms, now);
+            }
+            if record.stopping {
+                record.give_up_retrying(terms.number);
+                return false;
+            }
+            if record.plan.is_paused() {
+                (flight.leg, flight.task) = (Leg::Held, self.submit(*terms, Time::NEVER, now));
+                return false;
+            }
+            record.begin_attempt(terms, now);
+            true
         })
     }
 
     /// An attempt that began has ended.
-    pub(super) fn end(self: &Arc<Job>, number: u64, outcome: Outcome) {
-        let retry = self.update_at(None, |record, now| {
-            if outcome.is_failure() {
-                let flight = record.flights.get(number);
-                let retry = record.plan.policy().retry;
-                let retry = retry.filter(|_| flight.leg == Leg::Running && !record.stopping);
-                if let Some(delay) = retry.and_then(|retry| retry.delay_after(flight.attempt)) {
-                    (flight.leg, flight.attempt) = (Leg::BackingOff, flight.attempt + 1);
-                    let terms = Terms::new(number, flight.attempt);
-                    flight.task = self.submit(terms, now.steady + delay, now);
-                    record.rare.get_or_insert_default().last_failure = Some(outcome);
-                    return Some((terms.attempt, delay));
-                }
-                record.count_failure(Some(outcome));
+    pub(super) fn end(self: &Arc<Job>, terms: &Terms, outcome: Outcome) {
+        let mut record = self.record.lock();
+        // The usual case, which is worth not reading the clocks for.
+        if !outcome.is_failure()
+            && let Some(wake) = record.plan.end_if_timeless()
+        {
+            record.flights.remove(terms.number);
+            return self.set_alarm(&mut record, wake);
+        }
+        let (delay, report) = self.apply(&mut record, None, |record, now| {
+            let is_failure = outcome.is_failure();
+            let delay = is_failure
+                .then(|| self.retry(record, terms, outcome, now))
+                .flatten();
+            if delay.is_none() {
+                record.flights.remove(terms.number);
+                record.plan.end(now);
             }
-            record.flights.remove(number);
-            record.plan.end(now);
-            None
+            delay
         });
-        if let Some((attempt, delay)) = retry {
+        drop(record);
+        if let Some(delay) = delay {
             self.shard.hub.events.emit(|| Event::Retrying {
                 name: self.name().cloned(),
-                run: number,
-                attempt,
+                run: terms.number,
+                attempt: terms.attempt + 1,
                 delay,
             });
         }
+        self.deliver(report);
+    }
+
+    /// Notes a failed attempt, and returns the delay before the next if there is one.
+    fn retry(
+        self: &Arc<Job>,
+        record: &mut Record,
+        failed: &Terms,
+        outcome: Outcome,
+        now: Now,
+    ) -> Option<Duration> {
+        let flight = record.flights.get(failed.number);
+        let retry = record.plan.policy().retry;
+        let retry = retry.filter(|_| flight.leg == Leg::Running && !record.stopping);
+        let delay = retry.and_then(|retry| retry.delay_after(failed.attempt));
+        if let Some(delay) = delay {
+            let next = Terms {
+                attempt: failed.attempt + 1,
+                ..*failed
+            };
+            (flight.leg, flight.task) =
+                (Leg::BackingOff, self.submit(next, now.steady + delay, now));
+        }
+        let rare = record.rare();
+        rare.failures += u64::from(delay.is_none());
+        rare.last_failure = Some(outcome);
+        delay
     }
 
     /// Ends the runs that are not running, and aborts the others if `reach` says so. Returns
     /// whether any has ended.
     pub(super) fn stop_flights(&self, record: &mut Record, reach: Reach) -> bool {
-        let mut flights = std::mem::take(&mut record.flights.0);
-        let before = flights.len();
-        flights.retain_mut(|flight| {
-            let is_gone = match flight.leg {
-                Leg::Held => true,
-                Leg::Queued | Leg::BackingOff => {
-                    self.shard.at_desk(|desk| desk.withdraw(flight.task))
+        let before = record.flights.all().len();
+        for index in (0..before).rev() {
+            let flight = &mut record.flights.all()[index];
+            let (number, id, leg) = (flight.number, flight.task, flight.leg);
+            let has_begun = matches!(leg, Leg::Running | Leg::Aborting);
+            if !has_begun && self.shard.at_desk(|desk| desk.withdraw(id)) {
+                match leg {
+                    Leg::Queued => record.unqueue(number),
+                    _ => record.give_up_retrying(number),
                 }
-                Leg::Running | Leg::Aborting => false,
-            };
-            match flight.leg {
-                Leg::Queued if is_gone => record.plan.unqueue(),
-                _ if is_gone => record.give_up_retrying(),
-                // A runner that has taken the task but not begun it sees the abort at its first
+            } else if reach == Reach::Abort {
+                // If a runner has the task and has not begun it, this takes effect at its first
                 // `Pending`.
-                _ if reach == Reach::Abort => {
-                    if flight.leg == Leg::Running {
-                        flight.leg = Leg::Aborting;
-                    }
-                    let (sequence, id) = (self.sequence, flight.task);
-                    self.shard.interrupt(TaskId { sequence, id });
-                }
-                _ => {}
+                flight.leg = if has_begun { Leg::Aborting } else { leg };
+                let sequence = self.sequence;
+                self.shard.interrupt(TaskId { sequence, id });
             }
-            !is_gone
-        });
-        record.flights.0 = flights;
-        record.flights.0.len() < before
+        }
+        record.flights.all().len() < before
     }
 }
 
 impl Record {
     #[inline]
-    fn begin(&mut self, number: u64, now: Now) -> Option<Terms> {
+    fn begin_run(&mut self, terms: &mut Terms, now: Now) -> bool {
         let may_start = !(self.stopping || self.plan.is_paused());
-        let flight = self.flights.get(number);
-        match flight.leg {
-            Leg::Queued => {
-                let Some(slot) = may_start.then(|| self.plan.start(now)).flatten() else {
-                    self.plan.unqueue();
-                    self.flights.remove(number);
-                    return None;
-                };
-                (flight.slot, self.last_run) = (slot, now.steady);
-            }
-            _ if may_start => {}
-            _ if self.stopping => {
-                self.flights.remove(number);
-                self.give_up_retrying();
-                return None;
-            }
-            _ => {
-                flight.leg = Leg::Held;
-                return None;
-            }
-        }
-        flight.leg = Leg::Running;
-        let timeout = self.plan.policy().timeout;
-        Some(Terms {
-            number,
-            attempt: flight.attempt,
-            slot: flight.slot,
-            times_out: timeout.map_or(Time::NEVER, |timeout| now.steady + timeout),
-        })
+        let Some(slot) = may_start.then(|| self.plan.start(now)).flatten() else {
+            self.unqueue(terms.number);
+            return false;
+        };
+        terms.slot = slot;
+        self.last_run = now.steady.nanos() as i64;
+        self.begin_attempt(terms, now);
+        true
     }
 
-    fn give_up_retrying(&mut self) {
+    #[inline]
+    fn begin_attempt(&mut self, terms: &mut Terms, now: Now) {
+        self.flights.get(terms.number).leg = Leg::Running;
+        let timeout = self.plan.policy().timeout;
+        terms.times_out = timeout.map_or(Time::NEVER, |timeout| now.steady + timeout);
+    }
+
+    fn unqueue(&mut self, number: u64) {
+        self.flights.remove(number);
+        self.plan.unqueue();
+    }
+
+    fn give_up_retrying(&mut self, number: u64) {
+        self.flights.remove(number);
         self.plan.abandon();
-        self.count_failure(None);
+        self.rare().failures += 1;
     }
 
     /// The alarm has gone off, though it may have been set again since.
     #[inline]
     fn note_alarm(&mut self, now: Now) {
-        self.alarm_at = match self.alarm_at.has_passed(now) {
-            true => Deadline::NEVER,
-            // No deadline equals this one, so the alarm is set anew.
-            false => Deadline::steady(Time::MIN),
+        self.alarm_at = if self.alarm_has_passed(now) {
+            Time::NEVER
+        } else {
+            Record::UNKNOWN
         };
     }
 }
@@ -141,17 +167,18 @@ impl Alarm for Job {
     }
 
     fn run(self: Arc<Job>, task: Id) -> Option<BoxedTask> {
-        let terms = self.update_at(None, |record, now| {
+        let mut terms = Terms::first(0);
+        let has_begun = self.update_at(None, |record, now| {
             record.note_alarm(now);
             self.follow_pause(record, now);
             let Action::Queue(_) = record.plan.poll(now).0 else {
-                return None;
+                return false;
             };
-            let number = record.plan.runs() + 1;
-            record.flights.add(number, task);
-            record.begin(number, now)
-        })?;
-        Some(Work::prepare(self, terms))
+            terms.number = record.plan.runs() + 1;
+            record.flights.add(terms.number, task);
+            record.begin_run(&mut terms, now)
+        });
+        has_begun.then(|| Work::prepare(self, terms))
     }
 
     fn tell(self: Arc<Job>, news: News) -> bool {

@@ -90,11 +90,11 @@ impl Job {
 
     fn status_of(self: &Arc<Job>, record: &mut Record, now: Now) -> Status {
         self.catch_up(record, now);
-        let Record { plan, flights, .. } = &*record;
+        let (is_running, plan) = (record.flights.any_running(), &record.plan);
         let state = match () {
             () if !record.is_live() => State::Finished,
             () if plan.is_paused() => State::Paused,
-            () if flights.any_running() => State::Running,
+            () if is_running => State::Running,
             () if plan.in_flight() => State::Queued,
             () => State::Idle,
         };
@@ -102,7 +102,7 @@ impl Job {
             .next_due()
             .filter(|_| !matches!(state, State::Finished | State::Paused));
         let last_run =
-            (record.last_run != Time::NEVER).then_some(Deadline::steady(record.last_run));
+            (plan.runs() > 0).then_some(Deadline::steady(Time::from_nanos(record.last_run.into())));
         let rare = record.rare.as_deref();
         Status {
             name: self.name().map(|name| name.to_string()),

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::attempt::Terms;
-use super::flights::{Flights, Leg};
+use super::flights::Leg;
 use super::record::{Life, Record};
 use super::{Job, Work};
 use crate::runtime::{Answer, Event, Outcome, Reach};
 use crate::schedule::{Action, RuleFault};
-use crate::time::{Clock, Now, Time};
+use crate::time::{Clock, Deadline, Now, Time};
 use crate::wheel::Id;
 
 /// The part of a change that runs other people's code, and so must wait until no lock is held.
@@ -52,7 +52,9 @@ impl Job {
         self.advance(record, now);
         let fault = record.plan.take_fault();
         if let Some(fault) = fault {
-            record.count_failure(Some(Outcome::Failed(fault.message().into())));
+            let rare = record.rare();
+            rare.failures += 1;
+            rare.last_failure = Some(Outcome::Failed(fault.message().into()));
         }
         let report = Report {
             skipped: record.plan.skipped() - skipped,
@@ -64,49 +66,53 @@ impl Job {
 
     /// Queues a run that is due, which the plan has not heard of if its alarm waits for a permit.
     pub(super) fn catch_up(self: &Arc<Job>, record: &mut Record, now: Now) {
-        if record.alarm_at.has_passed(now) {
+        if record.alarm_has_passed(now) {
             self.advance(record, now);
         }
     }
 
     fn advance(self: &Arc<Job>, record: &mut Record, now: Now) {
-        let Some(alarm) = self.alarm(record) else {
+        if record.life == Life::New {
+            self.enrol(record);
+        }
+        if record.life != Life::Live {
             return;
-        };
+        }
         self.follow_pause(record, now);
         let (mut action, mut wake) = record.plan.poll(now);
         if action == Action::Abort && self.stop_flights(record, Reach::Abort) {
             (action, wake) = record.plan.poll(now);
         }
         if let Action::Queue(due) = action {
-            let terms = Terms::new(record.plan.runs() + 1, 1);
+            let terms = Terms::first(record.plan.runs() + 1);
             let task = self.submit(terms, now.convert(due, Clock::Steady), now);
             record.flights.add(terms.number, task);
         }
         if record.plan.is_finished() {
             record.life = Life::Ending;
-            self.shard.at_desk(|desk| desk.remove_alarm(alarm));
-        } else if std::mem::replace(&mut record.alarm_at, wake) != wake {
+            self.shard.at_desk(|desk| desk.remove_alarm(record.alarm));
+        } else {
+            self.set_alarm(record, wake);
+        }
+    }
+
+    #[inline]
+    pub(super) fn set_alarm(&self, record: &mut Record, wake: Deadline) {
+        if std::mem::replace(&mut record.alarm_at, wake.time) != wake.time {
             let answer = match record.plan.can_wait_for_permit() {
                 true => Answer::Runner,
                 false => Answer::Driver,
             };
             self.shard
-                .at_desk(|desk| desk.set_alarm(alarm, wake, answer, self.sequence));
+                .at_desk(|desk| desk.set_alarm(record.alarm, wake, answer, self.sequence));
         }
     }
 
-    /// The job's alarm, which a new job gets here unless the scheduler refuses it.
-    #[inline]
-    fn alarm(self: &Arc<Job>, record: &mut Record) -> Option<Id> {
-        if record.life == Life::New {
-            let alarm = self.shard.at_desk(|desk| desk.add_alarm(self.clone()));
-            record.life = alarm.map_or(Life::Ending, |alarm| Life::Live { alarm });
-            record.stopping |= alarm.is_none();
-        }
-        match record.life {
-            Life::Live { alarm } => Some(alarm),
-            _ => None,
+    /// Gets a new job its alarm, unless the scheduler refuses it.
+    fn enrol(self: &Arc<Job>, record: &mut Record) {
+        match self.shard.at_desk(|desk| desk.add_alarm(self.clone())) {
+            Some(alarm) => (record.life, record.alarm) = (Life::Live, alarm),
+            None => (record.life, record.stopping) = (Life::Ending, true),
         }
     }
 
@@ -120,15 +126,16 @@ impl Job {
     }
 
     #[cold]
-    fn release_held(self: &Arc<Job>, record: &mut Record, now: Now) {
+    fn release_held(&self, record: &mut Record, now: Now) {
         for flight in record
             .flights
-            .0
+            .all()
             .iter_mut()
             .filter(|flight| flight.leg == Leg::Held)
         {
             flight.leg = Leg::BackingOff;
-            flight.task = self.submit(Terms::new(flight.number, flight.attempt), now.steady, now);
+            self.shard
+                .at_desk(|desk| desk.hasten(flight.task, now.steady));
         }
     }
 
@@ -175,7 +182,6 @@ impl Job {
         }
         let mut record = self.record.lock();
         record.life = Life::Ended;
-        record.flights = Flights::default();
         let never_ran = record.plan.runs() == 0 && !(record.stopping || record.replaced);
         let changed = record.changed();
         drop(record);

@@ -47,6 +47,13 @@ impl Desk<'_> {
         tasks.insert(entry, Deadline::steady(due), self.notice)
     }
 
+    /// Makes a waiting task due.
+    pub(crate) fn hasten(&mut self, id: Id, now: Time) {
+        self.state
+            .tasks
+            .reset(id, Deadline::steady(now), self.notice);
+    }
+
     /// Takes back a schedule's task, which holds nothing of the user's until it starts. `false` if
     /// a runner has it already.
     pub(crate) fn withdraw(&mut self, id: Id) -> bool {

@@ -70,7 +70,10 @@ impl<'a> Running<'a> {
         };
         let inside = Some(Inside::new(&self.shard.hub, self.id));
         let poll = || Inside::scope(inside, || task.as_mut().poll(cx));
-        match self.span.in_scope(|| contain(poll)) {
+        let entered = self.span.enter();
+        let result = contain(poll);
+        drop(entered);
+        match result {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(_)) if self.aborted => self.cut_short(None, Ending::Cancelled),
             Ok(Poll::Ready(outcome)) => self.end(outcome, None),

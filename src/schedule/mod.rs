@@ -150,6 +150,7 @@ impl Schedule {
     }
 
     /// The slot that follows `slot` whatever the runs do, or `Time::NEVER`.
+    #[inline]
     fn following(&self, slot: Time) -> Result<Time, RuleFault> {
         match &self.0 {
             Kind::Every(period) => Ok(slot + *period),

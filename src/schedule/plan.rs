@@ -145,6 +145,7 @@ impl Plan {
 
     /// Decides all that can be decided at `now`. Returns what to do, and when to poll again if
     /// nothing else happens first.
+    #[inline]
     pub(crate) fn poll(&mut self, now: Now) -> (Action, Deadline) {
         let mut action = Action::Nothing;
         loop {
@@ -182,6 +183,7 @@ impl Plan {
     }
 
     /// Turns an extra run, or else the due slot, into the queued run.
+    #[inline]
     fn queue(&mut self, now: Now) -> Action {
         self.behind = false;
         if self.extra > 0 {
@@ -200,6 +202,7 @@ impl Plan {
 
     /// The queued run has a permit. Returns its slot, or `None` if it has waited too long and is
     /// skipped.
+    #[inline]
     pub(crate) fn start(&mut self, now: Now) -> Option<Deadline> {
         let slot = match self.queued.take()? {
             Cause::Extra => Deadline::steady(now.steady),
@@ -228,6 +231,17 @@ impl Plan {
             self.skip_due(now.on(self.clock).shifted(-1), now);
         }
         self.abandon();
+    }
+
+    /// Does `end` and `poll` and returns the wake-up, if that takes no look at the time.
+    #[inline]
+    pub(crate) fn end_if_timeless(&mut self) -> Option<Deadline> {
+        let has_only_a_slot_ahead = self.next != Time::NEVER && self.extra == 0;
+        let is_active = !(self.paused || self.is_spent());
+        (self.can_wait_for_permit() && has_only_a_slot_ahead && is_active).then(|| {
+            self.abandon();
+            self.due(self.next)
+        })
     }
 
     /// A started run is given up between two attempts.
@@ -324,6 +338,7 @@ impl Plan {
     }
 
     /// Brings `next` in line with what only shows as time passes.
+    #[inline]
     fn align(&mut self, now: Now) {
         // An interval that starts at a wall time ignores the wall clock from then on.
         if self.clock != self.schedule.clock() && self.next <= now.on(self.clock) {
@@ -347,18 +362,21 @@ impl Plan {
         self.clock = clock;
     }
 
+    #[inline]
     fn set_next(&mut self, slot: Result<Time, RuleFault>, now: Now) {
         self.fault = self.fault.or(slot.err());
         let slot = slot.ok().filter(|&slot| slot <= self.last_allowed(now));
         self.next = slot.unwrap_or(Time::NEVER);
     }
 
+    #[inline]
     fn last_allowed(&self, now: Now) -> Time {
         let until = self.policy().until;
         until.map_or(Time::NEVER, |until| now.convert(until, self.clock))
     }
 
     /// Applies the missed policy to `slot` and those due after it. Returns whether a run is left.
+    #[inline]
     fn apply_missed(&mut self, now: Now) -> bool {
         match self.policy().missed {
             Missed::RunOnce => self.fold(now),
@@ -376,6 +394,7 @@ impl Plan {
     }
 
     /// Replaces `slot` with the latest one that is due.
+    #[inline]
     fn fold(&mut self, now: Now) {
         let time = now.on(self.clock);
         // Jitter can bring two slots close together. A slot is missed only a whole gap late.
@@ -414,6 +433,7 @@ impl Plan {
     }
 
     /// When `slot` is due, jitter included.
+    #[inline]
     fn due(&self, slot: Time) -> Deadline {
         self.at(match self.policy().jitter {
             Some(jitter) if slot != Time::NEVER => {
@@ -423,7 +443,9 @@ impl Plan {
         })
     }
 
-    fn at(&self, time: Time) -> Deadline {
+    /// `time`, read on the clock of the slots and wake-ups.
+    #[inline]
+    pub(crate) fn at(&self, time: Time) -> Deadline {
         Deadline {
             time,
             clock: self.clock,

@@ -10,7 +10,7 @@ const NONE: u16 = u16::MAX;
 
 /// Names a value in a `Slab`. Ids are reused, so a holder that may outlive the value also
 /// checks the sequence number in its `Key`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Id(u32);
 
 impl Id {

@@ -12,8 +12,9 @@ mod field;
 mod parse;
 mod zone;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{fmt, iter};
 
@@ -123,15 +124,35 @@ impl Cron {
     /// # Ok::<(), tickwheel::CronError>(())
     /// ```
     pub fn parse_with(dialect: Dialect, text: &str) -> Result<Self, CronError> {
-        let inner = Arc::new(parse::parse(dialect, text)?);
-        Ok(Self { inner })
+        parse::parse(dialect, text).map(Self::shared)
     }
 
     /// Reads the expression in `zone`, in place of any zone that it had.
     #[must_use]
-    pub fn in_zone(mut self, zone: TimeZone) -> Self {
-        Arc::make_mut(&mut self.inner).zone = Some(zone);
-        self
+    pub fn in_zone(self, zone: TimeZone) -> Self {
+        Self::shared(Parsed {
+            zone: Some(zone),
+            ..Arc::unwrap_or_clone(self.inner)
+        })
+    }
+
+    /// Many jobs have the same expression, so equal ones that are made close together share memory.
+    fn shared(parsed: Parsed) -> Self {
+        const SLOTS: usize = 1024;
+        static RECENT: Mutex<[Option<Arc<Parsed>>; SLOTS]> = Mutex::new([const { None }; SLOTS]);
+
+        let key = (
+            &parsed.expression,
+            parsed.zone.as_ref().map(TimeZone::iana_name),
+        );
+        let slot = BuildHasherDefault::<DefaultHasher>::new().hash_one(key) as usize % SLOTS;
+        let recent = &mut RECENT.lock().unwrap_or_else(PoisonError::into_inner)[slot];
+        let equal = recent.take().filter(|other| {
+            (&other.expression, other.dialect, &other.zone)
+                == (&parsed.expression, parsed.dialect, &parsed.zone)
+        });
+        let inner = Arc::clone(recent.insert(equal.unwrap_or_else(|| Arc::new(parsed))));
+        Self { inner }
     }
 
     /// Returns the first run strictly after `after`.
@@ -272,6 +293,18 @@ mod tests {
         assert_eq!(cron.interval(), Some(Duration::from_millis(1250)));
         assert_eq!(cron.expression(), "@every 1s 250ms");
         assert_eq!(Cron::parse("@hourly").unwrap().interval(), None);
+    }
+
+    #[test]
+    fn only_equal_expressions_share_memory() {
+        let parse = |dialect| Cron::parse_with(dialect, "7 7 7 * *").unwrap();
+        let (first, second) = (parse(Dialect::Standard), parse(Dialect::Standard));
+        assert!(Arc::ptr_eq(&first.inner, &second.inner));
+        assert_eq!(parse(Dialect::SecondsFirst).describe(), "At 07:07:07.");
+        let offsets = [1, 2].map(|hours| TimeZone::fixed(jiff::tz::offset(hours)));
+        for zone in offsets {
+            assert_eq!(first.clone().in_zone(zone.clone()).zone(), Some(&zone));
+        }
     }
 
     #[test]
