@@ -5,6 +5,8 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod job;
+#[cfg(all(test, tickwheel_loom))]
+mod model;
 mod runtime;
 mod schedule;
 mod scheduler;

@@ -9,6 +9,9 @@ use std::sync as imp;
 
 pub(crate) use imp::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
+/// The model checker replays each run, so under it nothing may depend on real time or on chance.
+pub(crate) const MODEL_CHECKED: bool = cfg!(all(test, tickwheel_loom));
+
 /// A mutex that ignores poison. Only a job's closure can panic under one, and it guards
 /// nothing else.
 #[derive(Debug, Default)]

@@ -8,10 +8,10 @@ use std::sync::{Arc, OnceLock};
 use super::Job;
 use super::record::Record;
 use crate::runtime::Reach;
-use crate::sync::Mutex;
+use crate::sync::{MODEL_CHECKED, Mutex};
 
 /// Splitting the names keeps threads apart, and bounds the pause when a table grows.
-const BUCKETS: usize = 64;
+const BUCKETS: usize = if MODEL_CHECKED { 1 } else { 64 };
 
 type Bucket = Mutex<HashMap<Arc<str>, Holders>>;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Alarm;
 use super::ready::Ticket;
-use super::timetable::Timetable;
-use crate::time::{Clock, Deadline, Now, Time};
+use super::timetable::{Timetable, Visit};
+use crate::time::{Clock, Now, Time};
 use crate::wheel::{Id, Key, Link};
 
 /// Who answers an alarm.
@@ -64,13 +64,7 @@ impl Alarms {
 
     /// Returns the visit to announce, if it needs one.
     #[inline]
-    pub(super) fn set(
-        &mut self,
-        id: Id,
-        key: Key,
-        clock: Clock,
-        answer: Answer,
-    ) -> Option<Deadline> {
+    pub(super) fn set(&mut self, id: Id, key: Key, clock: Clock, answer: Answer) -> Option<Visit> {
         self.unset(id);
         let entry = &mut self.table.timers[id];
         entry.link.set_key(key);

@@ -56,7 +56,7 @@ pub(super) struct Bell {
     /// When its timer fires.
     planned: Time,
     /// The earliest visit announced since the turn began.
-    pub(super) announced: Time,
+    pub(super) announced: Key,
     /// It was wanted since the turn began.
     pub(super) poked: bool,
     pub(super) supervising: bool,
@@ -68,7 +68,7 @@ pub(super) struct Bell {
 
 impl Bell {
     pub(super) fn begin_turn(&mut self) {
-        (self.in_turn, self.poked, self.announced) = (true, false, Time::NEVER);
+        (self.in_turn, self.poked, self.announced) = (true, false, Key::MAX);
     }
 
     pub(super) fn end_turn(&mut self, waker: &Waker, planned: Time, awaits_calm: Option<usize>) {
@@ -115,7 +115,7 @@ impl Dispatch {
                 in_turn: false,
                 waker: None,
                 planned: Time::NEVER,
-                announced: Time::NEVER,
+                announced: Key::MAX,
                 poked: false,
                 supervising: false,
                 awaits_calm: None,
@@ -152,11 +152,11 @@ impl Dispatch {
         }
     }
 
-    /// A wheel needs a visit at `time`.
-    pub(super) fn announce(&mut self, time: Time, calls: &mut Calls) {
-        self.gate = self.gate.min(Key::new(time, 0));
-        self.bell.announced = self.bell.announced.min(time);
-        if time < self.bell.planned && !self.bell.in_turn {
+    /// A wheel needs a visit at the time in `key`.
+    pub(super) fn announce(&mut self, key: Key, calls: &mut Calls) {
+        self.gate = self.gate.min(key);
+        self.bell.announced = self.bell.announced.min(key);
+        if key.deadline() < self.bell.planned && !self.bell.in_turn {
             self.poke(calls);
         }
     }

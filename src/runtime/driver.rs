@@ -194,9 +194,10 @@ impl Driver {
         let mut dispatch = hub.dispatch.0.lock();
         dispatch.ready.append(&mut self.harvest.tickets);
         sweep(&self.engine, &mut dispatch, self.harvest.queued);
-        let announced = dispatch.bell.announced;
+        let uncollected = Key::new(self.harvest.next_visit.max(now.shifted(1)), 0);
+        dispatch.gate = uncollected.min(first_unrung).min(dispatch.bell.announced);
+        let announced = dispatch.bell.announced.deadline();
         let next_visit = self.harvest.next_visit.min(announced).min(unrung);
-        dispatch.gate = Key::new(next_visit.max(now.shifted(1)), 0).min(first_unrung);
         let review = self
             .supervisor
             .review(&mut dispatch, now, next_visit, &mut self.orders);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::dispatch::Dispatch;
 use super::driver::Driver;
 use super::precise::PreciseTimer;
 use super::ready::Ticket;
@@ -164,12 +165,16 @@ impl Engine {
     /// No `Scheduler` is left, so nobody could end a pause.
     pub(crate) fn orphan(&self) {
         self.set_paused(false);
-        self.post(|inbox| inbox.orphaned = true);
+        self.inbox.lock().orphaned = true;
+        self.hub.poke();
     }
 
     /// Returns whether `goal` was reached in time. The driver keeps the time, so that the caller
     /// need not be on a runtime.
     pub(crate) async fn wait(&self, goal: Goal, timeout: Option<Duration>) -> bool {
+        if goal == Goal::Stopped && self.hub.dispatch.0.lock().busy() == 0 {
+            return true;
+        }
         let (reply, answer) = oneshot::channel();
         let waiter = Waiter {
             goal,
@@ -186,8 +191,9 @@ impl Engine {
         answer.await.unwrap_or(true)
     }
 
+    /// For a caller that waits next, or has left the driver nothing urgent to do.
     fn post(&self, change: impl FnOnce(&mut Inbox)) {
         change(&mut self.inbox.lock());
-        self.hub.poke();
+        self.hub.call_and_yield(Dispatch::poke);
     }
 }

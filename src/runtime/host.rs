@@ -42,6 +42,9 @@ impl Host {
     }
 
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        #[cfg(all(test, tickwheel_loom))]
+        loom::thread::spawn(|| loom::future::block_on(task));
+        #[cfg(not(all(test, tickwheel_loom)))]
         self.handle.spawn(task);
     }
 

@@ -6,9 +6,11 @@ use super::dispatch::{Calls, Dispatch, Summons};
 use super::events::Events;
 use super::ready::Ticket;
 use super::sequence::Sequence;
+use super::timetable::Visit;
 use super::{Engine, Host, Settings, WallClock, runner};
 use crate::sync::{AtomicBool, Mutex, Ordering, Padded};
-use crate::time::{Clock, Deadline, Now, Time};
+use crate::time::{Clock, Now};
+use crate::wheel::Key;
 
 pub(crate) struct Hub {
     pub(crate) host: Host,
@@ -30,7 +32,7 @@ pub(crate) struct Hub {
 pub(super) struct Notice {
     pub(super) ticket: Option<Ticket>,
     /// A wheel needs a visit sooner than it did.
-    pub(super) visit: Option<Deadline>,
+    pub(super) visit: Option<Visit>,
     pub(super) poke: bool,
 }
 
@@ -87,7 +89,7 @@ impl Hub {
     fn deliver(&self, notice: Notice) {
         let visit = notice.visit.map(|visit| self.on_steady_clock(visit));
         self.call(|dispatch, calls| {
-            visit.inspect(|&time| dispatch.announce(time, calls));
+            visit.inspect(|&key| dispatch.announce(key, calls));
             notice
                 .ticket
                 .inspect(|&ticket| dispatch.push(ticket, calls));
@@ -97,13 +99,13 @@ impl Hub {
         });
     }
 
-    fn on_steady_clock(&self, visit: Deadline) -> Time {
+    fn on_steady_clock(&self, visit: Visit) -> Key {
         if visit.clock == Clock::Steady {
-            return visit.time;
+            return visit.key;
         }
         let now = self.now();
         let check = self.wall_clock.next_check(&self.host, now.steady);
-        now.convert(visit, Clock::Steady).min(check)
+        visit.on_steady_clock(now).min(Key::new(check, 0))
     }
 
     /// Has the driver take a turn.

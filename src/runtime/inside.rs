@@ -4,6 +4,10 @@ use std::cell::Cell;
 
 use super::{Hub, TaskId};
 
+#[cfg(all(test, tickwheel_loom))]
+loom::thread_local!(static CURRENT: Cell<Option<Inside>> = Cell::new(None));
+
+#[cfg(not(all(test, tickwheel_loom)))]
 thread_local! {
     static CURRENT: Cell<Option<Inside>> = const { Cell::new(None) };
 }
@@ -26,7 +30,7 @@ impl Inside {
     }
 
     pub(crate) fn current() -> Option<Inside> {
-        CURRENT.get()
+        CURRENT.with(Cell::get)
     }
 
     /// The task of `hub` that the caller is part of.
@@ -37,7 +41,7 @@ impl Inside {
 
     #[inline]
     pub(crate) fn scope<R>(inside: Option<Inside>, code: impl FnOnce() -> R) -> R {
-        let _restore = Restore(CURRENT.replace(inside));
+        let _restore = Restore(CURRENT.with(|current| current.replace(inside)));
         code()
     }
 }
@@ -45,6 +49,6 @@ impl Inside {
 impl Drop for Restore {
     #[inline]
     fn drop(&mut self) {
-        CURRENT.set(self.0);
+        CURRENT.with(|current| current.set(self.0));
     }
 }

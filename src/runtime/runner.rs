@@ -12,6 +12,7 @@ use super::ready::Ticket;
 use super::running::Running;
 use super::signal::{Order, Signal};
 use super::{Engine, Hub};
+use crate::sync::MODEL_CHECKED;
 
 /// How long a runner keeps its worker from the application's other tasks.
 const SLICE: Duration = Duration::from_micros(500);
@@ -89,7 +90,7 @@ impl Runner<'_> {
             }
             if count.is_power_of_two() || count % TASKS_PER_CHECK == 0 {
                 let elapsed = began.elapsed();
-                if elapsed >= SLICE {
+                if elapsed >= SLICE && !MODEL_CHECKED {
                     return self.end_slice(cx, elapsed, count);
                 }
             }

@@ -8,7 +8,7 @@ use crate::time::Time;
 /// What a caller waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Goal {
-    /// Nothing is running.
+    /// Nothing is running, in a scheduler that starts nothing more.
     Stopped,
     /// Nothing is due or queued either.
     Idle,
