@@ -1,4 +1,48 @@
-//! A job scheduler for Tokio.
+//! A job scheduler for Tokio: delayed, periodic, cron and stored jobs on one timing wheel.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tickwheel::Scheduler;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() {
+//! let scheduler = Scheduler::new(64); // At most 64 jobs run at once.
+//!
+//! scheduler.spawn_every(Duration::from_secs(1), || async { println!("tick") });
+//! let reminder = scheduler.spawn_after(Duration::from_secs(3), async { "time is up" });
+//!
+//! assert_eq!(reminder.await.unwrap(), "time is up");
+//! scheduler.shutdown().await;
+//! # }
+//! ```
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! |---|---|
+//! | Run a future later, and await, move or cancel it | [`Scheduler::spawn_at`], [`JobHandle`] |
+//! | Repeat a job | [`Scheduler::spawn_every`], `Scheduler::spawn_cron` |
+//! | Name, bound, time out or retry it | [`Scheduler::job`], [`JobBuilder`], [`Schedule`] |
+//! | Pause, trigger or reschedule it | [`ScheduleHandle`], [`Scheduler::get`] |
+//! | See what happens | [`Scheduler::jobs`], [`Scheduler::stats`], [`Scheduler::events`] |
+//! | Stop | [`Scheduler::shutdown`], [`Scheduler::drain`] |
+//! | Test on paused time | [`Scheduler::idle`], [`WallClock`] |
+//! | Keep jobs across restarts and share them between machines | the module `store` |
+//!
+//! Jobs that fail or panic are logged through [`tracing`], so install a subscriber to see them.
+//!
+//! For a few timers that need no limit, control or calendar, `tokio::spawn` with
+//! `tokio::time::sleep` is enough.
+//!
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `cron` | yes | Cron expressions, time zones, and `jiff`'s times as deadlines |
+//! | `precise-timing` | yes | `Builder::precise_timing`, for starts within tens of microseconds |
+//! | `serde` | no | `Serialize` for [`Status`] and [`Stats`] |
+//! | `sqlite` | no | Stored jobs in SQLite, which is bundled |
+//! | `postgres` | no | Stored jobs in PostgreSQL |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
@@ -28,3 +72,16 @@ pub use scheduler::{
     ShutdownReport,
 };
 pub use time::Deadline;
+
+/// The code in the manual runs as doctests.
+#[cfg(all(doctest, feature = "cron"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/scheduling.md")]
+    mod scheduling {}
+    #[doc = include_str!("../docs/cron.md")]
+    mod cron {}
+    #[doc = include_str!("../docs/testing.md")]
+    mod testing {}
+}

@@ -77,15 +77,16 @@ impl Job {
     pub(crate) fn list(engine: &Engine) -> Vec<Status> {
         let now = engine.hub.now();
         let downcast = |alarm| Arc::<dyn Any + Send + Sync>::downcast::<Job>(alarm).ok();
-        let jobs = engine.alarms().filter_map(|alarm| downcast(alarm));
-        let mut jobs = Vec::from_iter(jobs.map(|job| (job.sequence, job)));
-        jobs.sort_by_key(|&(sequence, _)| sequence);
-        let status = |(_, job): (_, Arc<Job>)| {
+        let status = |job: Arc<Job>| {
             job.update_at(Some(now), |record, now| {
-                (record.is_live() && !record.replaced).then(|| job.status_of(record, now))
+                let is_listed = record.is_live() && !record.replaced;
+                is_listed.then(|| (job.sequence, job.status_of(record, now)))
             })
         };
-        jobs.into_iter().filter_map(status).collect()
+        // Working through each chunk before taking the next leaves the shard's lock mostly free.
+        let mut jobs = Vec::from_iter(engine.alarms().filter_map(|alarm| status(downcast(alarm)?)));
+        jobs.sort_unstable_by_key(|&(sequence, _)| sequence);
+        jobs.into_iter().map(|(_, status)| status).collect()
     }
 
     fn status_of(self: &Arc<Job>, record: &mut Record, now: Now) -> Status {

@@ -46,7 +46,11 @@ impl Job {
         now: Option<Now>,
         change: impl FnOnce(&mut Record, Now) -> R,
     ) -> (R, Report) {
-        let now = now.unwrap_or_else(|| self.shard.hub.now_if(record.plan.uses_wall_clock()));
+        // A reading from before the lock may predate both a step back and the slots set since.
+        let now = match (now, record.plan.uses_wall_clock()) {
+            (Some(now), false) => now,
+            (_, uses_wall_clock) => self.shard.hub.now_if(uses_wall_clock),
+        };
         let (was_live, skipped) = (record.is_live(), record.plan.skipped());
         let result = change(record, now);
         self.advance(record, now);

@@ -69,14 +69,14 @@ impl Hub {
     /// The time, with an offset that means nothing unless `wall_clock_too` is set.
     #[inline]
     pub(crate) fn now_if(&self, wall_clock_too: bool) -> Now {
-        Now {
-            offset: if wall_clock_too {
-                self.wall_clock.read().offset
-            } else {
-                0
-            },
-            steady: self.host.now(),
-        }
+        // In this order, a step between the two reads never gives a time that was not shown.
+        let steady = self.host.now();
+        let offset = if wall_clock_too {
+            self.wall_clock.read().offset
+        } else {
+            0
+        };
+        Now { steady, offset }
     }
 
     #[inline]

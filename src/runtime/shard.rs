@@ -126,8 +126,12 @@ impl Shard {
     }
 
     /// Adds what is due to the harvest.
-    pub(super) fn visit(&self, now: Now, watched: Holdings, harvest: &mut Harvest) {
+    pub(super) fn visit(&self, mut now: Now, watched: Holdings, harvest: &mut Harvest) {
         let mut state = self.lock();
+        // A timer may have been set after a step back that `now` knows nothing of.
+        if state.holdings().any_of(Holdings::WALL_TIMERS) {
+            now.offset = self.hub.wall_clock.read().offset;
+        }
         let next_task = state.tasks.visit(now, &mut harvest.tickets);
         let next_alarm = state
             .alarms
