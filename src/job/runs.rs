@@ -42,7 +42,7 @@ impl Job {
             && let Some(wake) = record.plan.end_if_timeless()
         {
             record.flights.remove(terms.number);
-            return self.set_alarm(&mut record, wake);
+            return self.set_alarm(&mut record, wake, |desk| desk.note_runner());
         }
         let (delay, report) = self.apply(&mut record, None, |record, now| {
             let is_failure = outcome.is_failure();

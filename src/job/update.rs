@@ -6,7 +6,7 @@ use super::attempt::Terms;
 use super::flights::Leg;
 use super::record::{Life, Record};
 use super::{Job, Work};
-use crate::runtime::{Answer, Event, Outcome, Reach};
+use crate::runtime::{Answer, Desk, Event, Outcome, Reach};
 use crate::schedule::{Action, RuleFault};
 use crate::time::{Clock, Deadline, Now, Time};
 use crate::wheel::Id;
@@ -96,19 +96,26 @@ impl Job {
             record.life = Life::Ending;
             self.shard.at_desk(|desk| desk.remove_alarm(record.alarm));
         } else {
-            self.set_alarm(record, wake);
+            self.set_alarm(record, wake, |_| ());
         }
     }
 
     #[inline]
-    pub(super) fn set_alarm(&self, record: &mut Record, wake: Deadline) {
+    pub(super) fn set_alarm(
+        &self,
+        record: &mut Record,
+        wake: Deadline,
+        also: impl FnOnce(&mut Desk<'_>),
+    ) {
         if std::mem::replace(&mut record.alarm_at, wake.time) != wake.time {
             let answer = match record.plan.can_wait_for_permit() {
                 true => Answer::Runner,
                 false => Answer::Driver,
             };
-            self.shard
-                .at_desk(|desk| desk.set_alarm(record.alarm, wake, answer, self.sequence));
+            self.shard.at_desk(|desk| {
+                desk.set_alarm(record.alarm, wake, answer, self.sequence);
+                also(desk);
+            });
         }
     }
 

@@ -23,6 +23,11 @@ impl Shard {
 }
 
 impl Desk<'_> {
+    /// Says that the caller is a runner between two tasks, which spares waking another worker.
+    pub(crate) fn note_runner(&mut self) {
+        self.notice.from_runner = true;
+    }
+
     /// Adds an alarm that is not set, unless the scheduler takes no new jobs.
     pub(crate) fn add_alarm(&mut self, alarm: Arc<dyn Alarm>) -> Option<Id> {
         (self.state.phase == Phase::Open).then(|| self.state.alarms.add(alarm))

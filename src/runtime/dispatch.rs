@@ -41,7 +41,7 @@ pub(super) struct Dispatch {
     pub(super) keeps_runners: bool,
     /// Tickets taken since the driver last looked.
     pub(super) taken: u64,
-    /// A task has held its thread since the driver last looked.
+    /// A task has held its thread, so others probably will.
     pub(super) saw_hog: bool,
     has_other_workers: bool,
     pub(super) bell: Bell,
@@ -53,6 +53,8 @@ pub(super) struct Bell {
     in_turn: bool,
     /// `None` if it has been woken.
     waker: Option<Waker>,
+    /// How many turns it has begun.
+    turns: u64,
     /// When its timer fires.
     planned: Time,
     /// The earliest visit announced since the turn began.
@@ -68,7 +70,16 @@ pub(super) struct Bell {
 
 impl Bell {
     pub(super) fn begin_turn(&mut self) {
+        self.turns += 1;
         (self.in_turn, self.poked, self.announced) = (true, false, Key::MAX);
+    }
+
+    /// Whether it has been woken and has not run yet. True once for each turn and seat.
+    #[inline]
+    pub(super) fn is_newly_called(&self, seat: &mut Seat) -> bool {
+        self.waker.is_none()
+            && !self.in_turn
+            && std::mem::replace(&mut seat.shared_turn, self.turns) != self.turns
     }
 
     pub(super) fn end_turn(&mut self, waker: &Waker, planned: Time, awaits_calm: Option<usize>) {
@@ -81,6 +92,8 @@ impl Bell {
 pub(super) struct Seat {
     pub(super) looking: bool,
     pub(super) has_permit: bool,
+    /// The last turn after which it has seen the driver called.
+    pub(super) shared_turn: u64,
 }
 
 pub(super) enum Summons {
@@ -114,6 +127,7 @@ impl Dispatch {
             bell: Bell {
                 in_turn: false,
                 waker: None,
+                turns: 0,
                 planned: Time::NEVER,
                 announced: Key::MAX,
                 poked: false,

@@ -34,6 +34,8 @@ pub(super) struct Notice {
     /// A wheel needs a visit sooner than it did.
     pub(super) visit: Option<Visit>,
     pub(super) poke: bool,
+    /// The caller is a runner between two tasks.
+    pub(super) from_runner: bool,
 }
 
 impl Hub {
@@ -88,7 +90,7 @@ impl Hub {
 
     fn deliver(&self, notice: Notice) {
         let visit = notice.visit.map(|visit| self.on_steady_clock(visit));
-        self.call(|dispatch, calls| {
+        let woke_driver = self.call_and_yield(|dispatch, calls| {
             visit.inspect(|&key| dispatch.announce(key, calls));
             notice
                 .ticket
@@ -97,6 +99,9 @@ impl Hub {
                 dispatch.poke(calls);
             }
         });
+        if woke_driver && !notice.from_runner {
+            self.host.share_last_woken();
+        }
     }
 
     fn on_steady_clock(&self, visit: Visit) -> Key {

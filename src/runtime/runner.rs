@@ -28,7 +28,7 @@ const TASKS_PER_CHECK: u32 = 32;
 pub(super) const QUICK_TASK: Duration = Duration::from_micros(2);
 
 /// A slice that took this long has delayed timers that share its worker.
-const HOG: Duration = Duration::from_millis(2);
+const HOG: Duration = Duration::from_millis(10);
 
 pub(super) async fn run(engine: Arc<Engine>) {
     let mut runner = Runner {
@@ -37,6 +37,7 @@ pub(super) async fn run(engine: Arc<Engine>) {
         seat: Seat {
             looking: true,
             has_permit: false,
+            shared_turn: 0,
         },
         signal: None,
         running: None,
@@ -105,6 +106,12 @@ impl Runner<'_> {
     fn take(&mut self, cx: &Context<'_>) -> Result<Ticket, Break> {
         let mut dispatch = self.hub.dispatch.0.lock();
         if let Some(ticket) = dispatch.take(&mut self.seat) {
+            // This runner may be the one that woke the driver, expecting to yield.
+            let holds_driver = dispatch.bell.is_newly_called(&mut self.seat);
+            drop(dispatch);
+            if holds_driver {
+                self.hub.host.share_last_woken();
+            }
             return Ok(ticket);
         }
         let mut calls = Calls::default();

@@ -20,16 +20,18 @@ const NEAR: Duration = Duration::from_millis(50);
 /// Half of the spare runners leave at this interval.
 const DECAY: Duration = Duration::from_millis(100);
 
-/// For how many turns a task is expected to hold its thread: at first, and after one has.
-const WARY_AT_FIRST: u32 = 16;
-const WARY_AFTER_HOG: u32 = 4096;
+/// The driver hands over on its first turns with work, and later once in this long. That covers
+/// a quiet scheduler fully, and costs a busy one next to nothing.
+const HAND_OVER_INTERVAL: Duration = Duration::from_millis(50);
+const FIRST_HAND_OVERS: u32 = 16;
 
 pub(super) struct Supervisor {
     workers: usize,
     /// When the queue's pace was last judged.
     judged: Time,
     decayed: Time,
-    wary_turns: u32,
+    handed_over: Time,
+    first_hand_overs: u32,
 }
 
 /// What to do once the dispatch lock is released.
@@ -48,7 +50,8 @@ impl Supervisor {
             workers,
             judged: now,
             decayed: now,
-            wary_turns: WARY_AT_FIRST,
+            handed_over: now,
+            first_hand_overs: FIRST_HAND_OVERS,
         }
     }
 
@@ -104,15 +107,16 @@ impl Supervisor {
             .summoned
             .extend((0..wanted.min(startable)).map(|_| dispatch.summon()));
 
-        if std::mem::take(&mut dispatch.saw_hog) {
-            self.wary_turns = WARY_AFTER_HOG;
-        }
         let has_help = self.workers > 1;
         dispatch.bell.supervising = has_help && startable > usize::from(unattended);
         if has_help && !orders.summoned.is_empty() {
-            let is_wary = self.wary_turns > 0 && next_visit != Time::NEVER;
-            self.wary_turns = self.wary_turns.saturating_sub(1);
-            orders.hand_over = dispatch.bell.supervising || is_wary;
+            let is_wary = dispatch.saw_hog
+                || self.first_hand_overs > 0
+                || self.handed_over + HAND_OVER_INTERVAL <= now;
+            if dispatch.bell.supervising || (is_wary && next_visit != Time::NEVER) {
+                self.first_hand_overs = self.first_hand_overs.saturating_sub(1);
+                (orders.hand_over, self.handed_over) = (true, now);
+            }
         }
     }
 }

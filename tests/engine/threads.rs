@@ -42,6 +42,25 @@ async fn a_job_that_holds_its_thread_does_not_delay_later_ones() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_job_that_holds_its_thread_after_a_long_calm_delays_no_other() {
+    let scheduler = Scheduler::new(2);
+    scheduler.spawn_after(DAY, async {});
+    scheduler
+        .job(Schedule::every(ms(2)))
+        .times(30)
+        .spawn(|| async {})
+        .finished()
+        .await;
+    for delay in [60, 3, 3] {
+        let (release, hog) = hog();
+        let hog = scheduler.spawn_after(ms(delay), hog);
+        scheduler.spawn_after(ms(delay + 40), async move { drop(release) });
+        assert!(hog.await.unwrap());
+        scheduler.idle().await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_job_that_schedules_and_then_holds_its_thread_does_not_hold_the_driver() {
     for delay in [0, 3].repeat(10) {
         let scheduler = Scheduler::new(2);
