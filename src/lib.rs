@@ -56,6 +56,7 @@ mod schedule;
 mod scheduler;
 mod sync;
 mod time;
+mod unwind;
 mod wheel;
 mod wide;
 

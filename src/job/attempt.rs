@@ -10,9 +10,10 @@ use pin_project_lite::pin_project;
 
 use super::output::Sealed;
 use super::{Job, Run};
-use crate::runtime::{BoxedTask, Label, Outcome, Task, Timer, drop_contained};
+use crate::runtime::{BoxedTask, Label, Outcome, Task, Timer};
 use crate::sync::Mutex;
 use crate::time::{Deadline, Time};
+use crate::unwind::drop_contained;
 
 /// What one attempt is.
 #[derive(Clone, Copy, Debug)]
@@ -150,7 +151,8 @@ where
         Poll::Ready(outcome)
     }
 
-    fn can_be_dropped(&self) -> bool {
+    fn interrupt(&self) -> bool {
+        self.job.note_abort(self.terms.number);
         !self.blocking
     }
 

@@ -2,10 +2,30 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Notify;
+
 use super::Job;
+use super::flights::{Flight, Leg};
 use super::record::Record;
 use crate::runtime::Reach;
 use crate::schedule::Schedule;
+use crate::unwind::shield;
+
+/// What telling a job to stop has found.
+pub(super) struct Stop {
+    pub(super) is_first: bool,
+    is_running: bool,
+    changed: Option<Arc<Notify>>,
+}
+
+impl Stop {
+    /// Wakes the runs that wait to be told. Called with no lock held.
+    pub(super) fn notify(&self) {
+        self.changed
+            .iter()
+            .for_each(|changed| shield(|| changed.notify_waiters()));
+    }
+}
 
 impl Job {
     /// This job, and the one that it replaced if a run of that is still in flight. To the user
@@ -24,20 +44,33 @@ impl Job {
 
     /// Returns whether that kept a run from starting, with none running.
     pub(super) fn stop_alone(self: &Arc<Job>, reach: Reach) -> bool {
-        let (was_waiting, changed) = self.update(|record, _| {
-            if !record.is_live() {
-                return (false, None);
-            }
-            let was_stopping = std::mem::replace(&mut record.stopping, true);
-            record.plan.stop();
-            self.stop_flights(record, reach);
-            (
-                !was_stopping && !record.flights.any_running(),
-                record.changed(),
-            )
-        });
-        changed.inspect(|changed| changed.notify_waiters());
-        was_waiting
+        let stop = self.update_at(None, |record, _| self.begin_stop(record, reach));
+        stop.notify();
+        stop.is_first && !stop.is_running
+    }
+
+    pub(super) fn begin_stop(&self, record: &mut Record, reach: Reach) -> Stop {
+        let is_first = record.is_live() && !std::mem::replace(&mut record.stopping, true);
+        if is_first && !record.plan.in_flight() {
+            self.shard.at_desk(|desk| desk.count_cancelled());
+        }
+        record.plan.stop();
+        self.stop_flights(record, reach);
+        Stop {
+            is_first,
+            is_running: record.flights.any_running(),
+            changed: record.changed(),
+        }
+    }
+
+    /// Notes an abort that has reached a run, so that a blocking closure does not start after it.
+    pub(super) fn note_abort(&self, number: u64) {
+        self.record.lock().flights.get(number).leg = Leg::Aborting;
+    }
+
+    pub(super) fn is_aborting(&self, number: u64) -> bool {
+        let is_live = |flight: &Flight| flight.number == number && flight.leg == Leg::Running;
+        !self.record.lock().flights.all().iter().any(is_live)
     }
 
     pub(super) fn is_one_shot_to_come(&self) -> bool {
@@ -52,7 +85,7 @@ impl Job {
     }
 
     pub(crate) fn run_now(self: &Arc<Job>) {
-        self.update(|record, _| record.plan.run_now());
+        self.update(|record, _| self.shard.is_open().then(|| record.plan.run_now()));
     }
 
     pub(crate) fn reschedule(self: &Arc<Job>, schedule: Schedule) {
@@ -63,7 +96,7 @@ impl Job {
         self.update_at(Some(hub.now()), |record, now| {
             self.catch_up(record, now);
             record.alarm_at = Record::UNKNOWN;
-            let is_open = record.is_live() && !record.plan.is_stopped();
+            let is_open = record.is_live() && !record.plan.is_stopped() && self.shard.is_open();
             if is_open {
                 record.plan.reschedule(schedule, now)
             } else {

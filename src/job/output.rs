@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::sync::Arc;
 
+use super::Run;
 use crate::runtime::{Inside, Outcome};
 
 /// What a job with a [`ScheduleHandle`](crate::ScheduleHandle) may return: `()`, or a `Result`
@@ -84,10 +85,17 @@ fn describe(error: &(dyn Error + 'static)) -> Arc<str> {
 
 /// Runs `work` on Tokio's blocking pool, as part of the calling job.
 pub(crate) async fn blocking<R: JobOutput>(
+    run: Run,
     work: Arc<impl Fn() -> R + Send + Sync + 'static>,
 ) -> Outcome {
     let (inside, span) = (Inside::current(), tracing::Span::current());
-    let work = move || span.in_scope(|| Inside::scope(inside, || work().into_outcome()));
+    let work = move || {
+        // The pool may have had no thread free until now.
+        if run.is_aborting() {
+            return Outcome::Aborted;
+        }
+        span.in_scope(|| Inside::scope(inside, || work().into_outcome()))
+    };
     match tokio::task::spawn_blocking(work)
         .await
         .map_err(|error| error.try_into_panic())

@@ -57,16 +57,21 @@ impl Registry {
         let Some(holders) = bucket.get(name) else {
             return false;
         };
-        // Marked under the name's lock, so that a replacement comes wholly before or after.
-        let found = holders.current.as_ref().is_some_and(|job| {
-            let mut record = job.record.lock();
-            record.plan.stop();
-            record.is_live() && !std::mem::replace(&mut record.stopping, true)
-        });
-        let jobs = [holders.current.clone(), holders.retiring.clone()];
+        // Stopped under the name's lock, so that a replacement comes wholly before or after.
+        let stop = |job: &Arc<Job>| {
+            let stop = |record: &mut Record, _| job.begin_stop(record, Reach::Cancel);
+            (
+                Arc::clone(job),
+                job.apply(&mut job.record.lock(), None, stop),
+            )
+        };
+        let [current, retiring] =
+            [&holders.current, &holders.retiring].map(|job| job.as_ref().map(stop));
         drop(bucket);
-        for job in jobs.into_iter().flatten() {
-            job.stop_alone(Reach::Cancel);
+        let found = current.as_ref().is_some_and(|(_, (stop, _))| stop.is_first);
+        for (job, (stop, report)) in current.into_iter().chain(retiring) {
+            job.deliver(report);
+            stop.notify();
         }
         found
     }
@@ -80,13 +85,18 @@ impl Registry {
         }
         let holders = bucket.entry(Arc::clone(name)).or_default();
         let replaced = holders.current.replace(Arc::clone(job));
-        let mut paused = false;
+        let is_paused = |record: &Record| record.paused && !record.stopping;
+        // Only this job's handle could end the pause of a run that it has to wait for.
+        let mut paused = holders
+            .retiring
+            .as_ref()
+            .is_some_and(|old| is_paused(&old.record.lock()));
         let report = replaced.as_ref().map(|old| {
             let retire = |record: &mut Record, now| {
                 old.catch_up(record, now);
                 record.plan.stop();
                 record.replaced = true;
-                paused = record.paused && !record.stopping;
+                paused |= is_paused(record);
                 if record.plan.in_flight() {
                     holders.retiring = Some(Arc::clone(old));
                 }

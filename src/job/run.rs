@@ -73,6 +73,10 @@ impl Run {
         self.job.record.lock().stopping
     }
 
+    pub(super) fn is_aborting(&self) -> bool {
+        self.job.is_aborting(self.number)
+    }
+
     /// Waits until [`is_stopping`](Run::is_stopping), so that a long run can end at a point of its
     /// own choosing. Cancel safe.
     pub async fn stopping(&self) {

@@ -9,6 +9,7 @@ use super::{Job, Work};
 use crate::runtime::{Answer, Desk, Event, Outcome, Reach};
 use crate::schedule::{Action, RuleFault};
 use crate::time::{Clock, Deadline, Now, Time};
+use crate::unwind::shield;
 use crate::wheel::Id;
 
 /// The part of a change that runs other people's code, and so must wait until no lock is held.
@@ -70,8 +71,8 @@ impl Job {
 
     /// Queues a run that is due, which the plan has not heard of if its alarm waits for a permit.
     pub(super) fn catch_up(self: &Arc<Job>, record: &mut Record, now: Now) {
-        if record.alarm_has_passed(now) {
-            self.advance(record, now);
+        if record.life == Life::Live && record.alarm_has_passed(now) {
+            self.decide(record, now);
         }
     }
 
@@ -79,10 +80,14 @@ impl Job {
         if record.life == Life::New {
             self.enrol(record);
         }
-        if record.life != Life::Live {
-            return;
+        if record.life == Life::Live {
+            self.follow_pause(record, now);
+            self.decide(record, now);
         }
-        self.follow_pause(record, now);
+    }
+
+    #[inline]
+    fn decide(self: &Arc<Job>, record: &mut Record, now: Now) {
         let (mut action, mut wake) = record.plan.poll(now);
         if action == Action::Abort && self.stop_flights(record, Reach::Abort) {
             (action, wake) = record.plan.poll(now);
@@ -159,7 +164,7 @@ impl Job {
     #[inline]
     pub(super) fn deliver(self: &Arc<Job>, report: Report) {
         if report.skipped > 0 || report.fault.is_some() {
-            self.log(&report);
+            shield(|| self.log(&report));
         }
         if report.has_ended {
             self.let_go();
@@ -196,13 +201,15 @@ impl Job {
         let never_ran = record.plan.runs() == 0 && !(record.stopping || record.replaced);
         let changed = record.changed();
         drop(record);
+        changed.inspect(|changed| shield(|| changed.notify_waiters()));
         if never_ran {
             let name = self.name().map(|name| &**name);
-            tracing::warn!(
-                name,
-                "job ended without a run: its schedule and options left no slot"
-            );
+            shield(|| {
+                tracing::warn!(
+                    name,
+                    "job ended without a run: its schedule and options left no slot"
+                )
+            });
         }
-        changed.inspect(|changed| changed.notify_waiters());
     }
 }

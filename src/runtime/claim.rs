@@ -8,9 +8,9 @@ use super::entry::{Entry, Owner, Stage};
 use super::shard::{State, dispose};
 use super::task::OneShot;
 use super::tasks::{Ending, Tasks};
-use super::unwind::drop_contained;
 use super::{BoxedTask, JobError, Phase, Reach, Shard, TaskId};
 use crate::time::{Deadline, Time};
+use crate::unwind::drop_contained;
 use crate::wheel::{Id, Key};
 
 /// The claim has cancelled its task and removed the entry in one go, which saves two more turns at

@@ -52,6 +52,11 @@ impl Desk<'_> {
         tasks.insert(entry, Deadline::steady(due), self.notice)
     }
 
+    /// Counts a job that was stopped while it had no task.
+    pub(crate) fn count_cancelled(&mut self) {
+        self.state.tasks.stats.cancelled += 1;
+    }
+
     /// Makes a waiting task due.
     pub(crate) fn hasten(&mut self, id: Id, now: Time) {
         self.state

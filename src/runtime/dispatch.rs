@@ -23,9 +23,6 @@ use crate::wheel::Key;
 /// The queue may hold this many tickets of stopped tasks, plus one for each live one.
 pub(super) const STALE_ALLOWANCE: usize = 1024;
 
-/// Enough runners on their way to keep the workers busy, and few enough for their local queues.
-const MAX_LOOKING: usize = 64;
-
 pub(super) struct Dispatch {
     permits: Semaphore,
     pub(super) limit: usize,
@@ -106,7 +103,7 @@ pub(super) enum Summons {
 #[must_use]
 pub(super) struct Calls {
     pub(super) driver: Option<Waker>,
-    pub(super) runners: [Option<Summons>; 2],
+    pub(super) runner: Option<Summons>,
 }
 
 impl Dispatch {
@@ -198,7 +195,7 @@ impl Dispatch {
         }
         let alone = self.looking == 0 && self.ready.len() == 1;
         if self.looking == 0 {
-            calls.runners[0] = Some(self.summon());
+            calls.runner = Some(self.summon());
         }
         if self.has_other_workers && !alone && !self.bell.supervising {
             self.poke(calls);
@@ -228,24 +225,10 @@ impl Dispatch {
         self.ready.pop()
     }
 
-    /// A runner's task has returned `Pending`, and those behind it are likely to do the same.
-    ///
-    /// So two runners take its place, up to a bound. With just one, a chain of runners would hop
-    /// between workers that go to sleep after each step.
-    pub(super) fn suspend(&mut self, seat: &mut Seat, calls: &mut Calls) {
-        self.look_away(seat);
-        if self.is_open() {
-            let wanted = self.ready.len().min(self.free_permits()).min(MAX_LOOKING);
-            let more = wanted.saturating_sub(self.looking);
-            for runner in calls.runners.iter_mut().take(more) {
-                *runner = Some(self.summon());
-            }
-        }
-        self.serve(calls);
-    }
-
-    fn look_away(&mut self, seat: &mut Seat) {
+    /// A runner stops looking, and keeps its permit.
+    pub(super) fn look_away(&mut self, seat: &mut Seat, calls: &mut Calls) {
         self.looking -= usize::from(std::mem::take(&mut seat.looking));
+        self.serve(calls);
     }
 
     /// A runner stops looking, and gives its permit back.
@@ -253,8 +236,7 @@ impl Dispatch {
         if std::mem::take(&mut seat.has_permit) {
             self.permits.add_permits(1);
         }
-        self.look_away(seat);
-        self.serve(calls);
+        self.look_away(seat, calls);
         self.ready.shrink();
         if self
             .bell

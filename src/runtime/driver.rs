@@ -10,10 +10,10 @@ use super::holdings::Holdings;
 use super::precise::PreciseTimer;
 use super::shard::Harvest;
 use super::supervisor::{Orders, Supervisor};
-use super::unwind::drop_contained;
 use super::waiters::{Census, Waiters};
 use super::{Alarm, Engine, Goal, News, Phase, Timer};
 use crate::time::{Now, Time};
+use crate::unwind::drop_contained;
 use crate::wheel::Key;
 
 /// The most alarms rung in one turn, so that a crowd of them delays neither the runs that are
@@ -202,20 +202,34 @@ impl Driver {
             .supervisor
             .review(&mut dispatch, now, next_visit, &mut self.orders);
 
+        // A job that has just ended may have made another due since the turn began.
+        let present = if self.waiters.0.is_empty() {
+            now
+        } else {
+            hub.host.now()
+        };
+        let has_timers =
+            self.harvest.holdings.any_of(Holdings::WORK_TO_COME) || announced != Time::NEVER;
         let census = Census {
             running: dispatch.busy(),
             limit: dispatch.limit,
-            any_due: dispatch.has_work() || announced.min(unrung) <= now,
-            any_waiting: self.harvest.holdings.any_of(Holdings::WORK_TO_COME)
-                || announced != Time::NEVER,
+            any_due: dispatch.has_work() || next_visit <= present,
+            any_left: has_timers || dispatch.paused || self.harvest.queued > 0,
         };
-        let is_wanted = dispatch.bell.poked || (dispatch.has_work() && !dispatch.is_open());
+        // What was queued may have run since, or been moved. Only another visit can tell.
+        let must_recount = exit.is_some()
+            && self.harvest.queued > 0
+            && !dispatch.paused
+            && census.meets(Goal::Idle, excused)
+            && !dispatch.has_work();
+        let is_gated = dispatch.has_work() && !dispatch.is_open();
+        let is_wanted = dispatch.bell.poked || is_gated || must_recount;
         let wake_at = if is_wanted {
             now
         } else {
             next_visit.min(review).min(wall_check)
         };
-        let awaits_calm = !self.waiters.0.is_empty() || (exit.is_some() && !census.any_waiting);
+        let awaits_calm = !self.waiters.0.is_empty() || (exit.is_some() && !has_timers);
         dispatch
             .bell
             .end_turn(cx.waker(), wake_at, awaits_calm.then_some(excused));

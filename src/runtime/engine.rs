@@ -10,11 +10,11 @@ use super::dispatch::Dispatch;
 use super::driver::Driver;
 use super::precise::PreciseTimer;
 use super::ready::Ticket;
-use super::unwind::drop_contained;
 use super::waiters::Waiter;
 use super::{Alarm, Goal, Host, Hub, Inside, News, Phase, Shard, Stats, WallClock};
 use crate::sync::{Mutex, Ordering};
 use crate::time::Time;
+use crate::unwind::drop_contained;
 
 /// The driver visits every shard on each turn, so more would cost more than they save.
 const MAX_SHARDS: usize = 64;

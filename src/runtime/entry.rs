@@ -16,8 +16,8 @@ use std::task::Waker;
 
 use super::BoxedTask;
 use super::signal::Signal;
-use super::unwind::Panic;
 use crate::time::Clock;
+use crate::unwind::Panic;
 use crate::wheel::{Key, Link};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
-use super::unwind::{self, Panic};
+use crate::unwind::{self, Panic};
 
 /// Why a job gave no result: it was cancelled, or it panicked.
 pub struct JobError(Repr);

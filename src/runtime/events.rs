@@ -9,6 +9,8 @@ use futures::{Stream, stream};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::broadcast::{self, Receiver, Sender};
 
+use crate::unwind::shield;
+
 /// How far a listener may fall behind before it loses events.
 const CAPACITY: usize = 4096;
 
@@ -136,7 +138,7 @@ impl Events {
     fn send(&self, message: Option<Event>) {
         if let Some(channel) = self.channel.get() {
             // It fails only if the last listener has just left.
-            let _ = channel.send(message);
+            shield(|| _ = channel.send(message));
         }
     }
 

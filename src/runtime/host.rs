@@ -16,17 +16,26 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn new(handle: Handle) -> Host {
+        let pausable = handle.runtime_flavor() == RuntimeFlavor::CurrentThread;
+        // `block_in_place` brings in another thread even where there is only one worker.
+        let workers = if pausable {
+            1
+        } else {
+            handle.metrics().num_workers().max(2)
+        };
         Host {
-            workers: handle.metrics().num_workers(),
-            pausable: handle.runtime_flavor() == RuntimeFlavor::CurrentThread,
             handle,
+            workers,
+            pausable,
         }
     }
 
     /// The runtime's time, from whichever thread asks.
     #[inline]
     pub(crate) fn now(&self) -> Time {
-        if !self.pausable {
+        let is_thread_ending =
+            || Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
+        if !self.pausable || is_thread_ending() {
             return Instant::now().into();
         }
         let _context = self.handle.enter();

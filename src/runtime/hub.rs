@@ -7,7 +7,7 @@ use super::events::Events;
 use super::ready::Ticket;
 use super::sequence::Sequence;
 use super::timetable::Visit;
-use super::{Engine, Host, Settings, WallClock, runner};
+use super::{Engine, Host, Inside, Settings, WallClock, runner};
 use crate::sync::{AtomicBool, Mutex, Ordering, Padded};
 use crate::time::{Clock, Now};
 use crate::wheel::Key;
@@ -90,7 +90,7 @@ impl Hub {
 
     fn deliver(&self, notice: Notice) {
         let visit = notice.visit.map(|visit| self.on_steady_clock(visit));
-        let woke_driver = self.call_and_yield(|dispatch, calls| {
+        let woke_task = self.call_and_yield(|dispatch, calls| {
             visit.inspect(|&key| dispatch.announce(key, calls));
             notice
                 .ticket
@@ -99,7 +99,7 @@ impl Hub {
                 dispatch.poke(calls);
             }
         });
-        if woke_driver && !notice.from_runner {
+        if woke_task && !notice.from_runner {
             self.host.share_last_woken();
         }
     }
@@ -126,8 +126,8 @@ impl Hub {
         }
     }
 
-    /// Changes the dispatch for a caller that is about to yield. Returns whether that woke the
-    /// driver.
+    /// Changes the dispatch for a caller that is about to yield. Returns whether that woke a task
+    /// that must not wait for the caller.
     #[inline]
     pub(super) fn call_and_yield(&self, change: impl FnOnce(&mut Dispatch, &mut Calls)) -> bool {
         let mut calls = Calls::default();
@@ -137,12 +137,13 @@ impl Hub {
 
     #[inline]
     pub(super) fn make(&self, calls: Calls) -> bool {
+        // A job that spawns another must not hold it back. To any other task, Tokio's rules apply.
+        let from_job = calls.runner.is_some() && Inside::current().is_some();
         calls
-            .runners
+            .runner
             .into_iter()
-            .flatten()
             .for_each(|runner| self.summon(runner));
-        calls.driver.map(std::task::Waker::wake).is_some()
+        calls.driver.map(std::task::Waker::wake).is_some() || from_job
     }
 
     pub(super) fn summon(&self, summons: Summons) {

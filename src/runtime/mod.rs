@@ -44,7 +44,6 @@ mod task;
 mod tasks;
 mod timer;
 mod timetable;
-mod unwind;
 mod waiters;
 mod wall_clock;
 
@@ -64,5 +63,4 @@ pub(crate) use shard::{Phase, Shard, TaskId};
 pub(crate) use task::{Alarm, BoxedTask, Label, News, Task};
 pub(crate) use tasks::Reach;
 pub(crate) use timer::Timer;
-pub(crate) use unwind::drop_contained;
 pub(crate) use waiters::Goal;

@@ -30,6 +30,10 @@ pub(super) const QUICK_TASK: Duration = Duration::from_micros(2);
 /// A slice that took this long has delayed timers that share its worker.
 const HOG: Duration = Duration::from_millis(10);
 
+/// This many tasks in each slice first let other workers have what the one before has woken. That
+/// costs a wake-up each, which a flood could not afford.
+const WARY_TASKS: u32 = 4;
+
 pub(super) async fn run(engine: Arc<Engine>) {
     let mut runner = Runner {
         engine: &engine,
@@ -41,10 +45,14 @@ pub(super) async fn run(engine: Arc<Engine>) {
         },
         signal: None,
         running: None,
+        woke_joiner: false,
     };
     loop {
         match poll_fn(|cx| Poll::Ready(runner.run_slice(cx))).await {
-            Break::Yield => tokio::task::yield_now().await,
+            Break::Yield => {
+                runner.woke_joiner = false;
+                tokio::task::yield_now().await;
+            }
             Break::Suspended => runner.see_through().await,
             Break::Rest if runner.rest().await == Order::Work => runner.seat.looking = true,
             Break::Rest | Break::Leave => return,
@@ -68,6 +76,7 @@ struct Runner<'a> {
     /// Made when it is first needed, which is never if all tasks are quick.
     signal: Option<Arc<Signal>>,
     running: Option<Running<'a>>,
+    woke_joiner: bool,
 }
 
 impl Runner<'_> {
@@ -75,27 +84,32 @@ impl Runner<'_> {
         let mut began = None;
         let is_short = self.hub.host.workers == 1 || self.hub.events.has_listeners();
         for count in 1_u32.. {
-            let ticket = match self.take(cx) {
+            let ticket = match self.take(cx, began, count) {
                 Ok(ticket) => ticket,
                 Err(why) => return why,
             };
             let began = *began.get_or_insert_with(Instant::now);
-            if let Some(mut running) = Running::start(self.engine.shard(&ticket), ticket)
-                && running.poll(cx).is_pending()
-            {
+            let Some(mut running) = Running::start(self.engine.shard(&ticket), ticket) else {
+                if count % SHORT_SLICE == 0 && began.elapsed() >= SLICE && !MODEL_CHECKED {
+                    break;
+                }
+                continue;
+            };
+            if running.poll(cx).is_pending() {
                 running.suspend(self.signal(cx));
                 self.running = Some(running);
                 self.hub
-                    .call_and_yield(|dispatch, calls| dispatch.suspend(&mut self.seat, calls));
+                    .call_and_yield(|dispatch, calls| dispatch.look_away(&mut self.seat, calls));
                 return Break::Suspended;
             }
+            self.woke_joiner = running.woke_joiner;
             if count.is_power_of_two() || count % TASKS_PER_CHECK == 0 {
                 let elapsed = began.elapsed();
                 if elapsed >= SLICE && !MODEL_CHECKED {
                     return self.end_slice(cx, elapsed, count);
                 }
             }
-            if !coop::has_budget_remaining() || (is_short && count == SHORT_SLICE) {
+            if !coop::has_budget_remaining() || (is_short && count >= SHORT_SLICE) {
                 break;
             }
         }
@@ -103,17 +117,26 @@ impl Runner<'_> {
     }
 
     #[inline]
-    fn take(&mut self, cx: &Context<'_>) -> Result<Ticket, Break> {
+    fn take(
+        &mut self,
+        cx: &Context<'_>,
+        began: Option<Instant>,
+        count: u32,
+    ) -> Result<Ticket, Break> {
         let mut dispatch = self.hub.dispatch.0.lock();
         if let Some(ticket) = dispatch.take(&mut self.seat) {
-            // This runner may be the one that woke the driver, expecting to yield.
+            // Whom this runner has woken expects it to yield, and the next task may take long.
             let holds_driver = dispatch.bell.is_newly_called(&mut self.seat);
+            let woke_joiner = std::mem::take(&mut self.woke_joiner);
+            let may_hold_others = woke_joiner || (dispatch.saw_hog && count > 1);
             drop(dispatch);
-            if holds_driver {
+            if holds_driver || (may_hold_others && count <= WARY_TASKS) {
                 self.hub.host.share_last_woken();
             }
             return Ok(ticket);
         }
+        dispatch.saw_hog |= began.is_some_and(|began| began.elapsed() >= HOG) && !MODEL_CHECKED;
+        self.woke_joiner = false;
         let mut calls = Calls::default();
         let why = self.stand_down(cx, &mut dispatch, &mut calls);
         drop(dispatch);
@@ -169,6 +192,7 @@ impl Runner<'_> {
         })
         .await;
         signal.clear();
+        self.woke_joiner = running.woke_joiner;
         self.running = None;
     }
 

@@ -9,8 +9,8 @@ use super::entry::Owner;
 use super::ready::Ticket;
 use super::signal::Signal;
 use super::tasks::Ending;
-use super::unwind::{self, Panic, contain, drop_contained};
 use super::{BoxedTask, Event, Inside, Label, Outcome, Phase, Shard, TaskId};
+use crate::unwind::{self, Panic, contain, drop_contained, shield};
 use crate::wheel::Id;
 
 /// A task that a runner has taken from its entry. Dropping this before its end, as the runtime
@@ -24,6 +24,7 @@ pub(super) struct Running<'a> {
     span: Span,
     /// An abort is waiting for a task that cannot be dropped.
     aborted: bool,
+    pub(super) woke_joiner: bool,
 }
 
 impl<'a> Running<'a> {
@@ -32,13 +33,16 @@ impl<'a> Running<'a> {
     pub(super) fn start(shard: &'a Shard, ticket: Ticket) -> Option<Running<'a>> {
         let (id, task, owner) = begin(shard, &ticket)?;
         let late = || shard.hub.host.now().since(ticket.key.deadline());
-        let span = tracing::info_span!(
-            "job",
-            name = task.label().name.map(|name| &**name),
-            run = task.label().run,
-            attempt = task.label().attempt,
-            late = ?late(),
-        );
+        let mut span = Span::none();
+        shield(|| {
+            span = tracing::info_span!(
+                "job",
+                name = task.label().name.map(|name| &**name),
+                run = task.label().run,
+                attempt = task.label().attempt,
+                late = ?late(),
+            )
+        });
         shard.hub.events.emit(|| {
             let Label { name, run, attempt } = task.label();
             let (name, late) = (name.cloned(), late());
@@ -59,6 +63,7 @@ impl<'a> Running<'a> {
             owner,
             span,
             aborted: false,
+            woke_joiner: false,
         })
     }
 
@@ -69,11 +74,11 @@ impl<'a> Running<'a> {
             return Poll::Ready(());
         };
         let inside = Some(Inside::new(&self.shard.hub, self.id));
-        let poll = || Inside::scope(inside, || task.as_mut().poll(cx));
-        let entered = self.span.enter();
-        let result = contain(poll);
-        drop(entered);
-        match result {
+        let poll = || {
+            let _span = self.span.enter();
+            Inside::scope(inside, || task.as_mut().poll(cx))
+        };
+        match contain(poll) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(_)) if self.aborted => self.cut_short(None, Ending::Cancelled),
             Ok(Poll::Ready(outcome)) => self.end(outcome, None),
@@ -89,8 +94,10 @@ impl<'a> Running<'a> {
 
     /// Ends the task at once if it can be dropped, and otherwise when it is done.
     pub(super) fn abort(&mut self) {
-        self.aborted = true;
-        if self.task.as_ref().is_some_and(|task| task.can_be_dropped()) {
+        if std::mem::replace(&mut self.aborted, true) {
+            return;
+        }
+        if self.task.as_ref().is_some_and(|task| task.interrupt()) {
             self.cut_short(None, Ending::Cancelled);
         }
     }
@@ -98,7 +105,7 @@ impl<'a> Running<'a> {
     /// Drops the user's future, after a panic or else to end it as `ending`.
     fn cut_short(&mut self, mut panic: Option<Panic>, ending: Ending) {
         let Some(task) = &mut self.task else { return };
-        if let Err(again) = self.span.in_scope(|| contain(|| task.as_mut().discard())) {
+        if let Err(again) = contain(|| task.as_mut().discard()) {
             match panic {
                 Some(_) => drop_contained(again),
                 None => panic = Some(again),
@@ -118,7 +125,10 @@ impl<'a> Running<'a> {
     fn end(&mut self, outcome: Outcome, ending: Option<Ending>) {
         let Some(task) = self.task.take() else { return };
         if outcome.is_failure() {
-            self.log_failure(task.label(), &outcome);
+            shield(|| self.log_failure(task.label(), &outcome));
+        }
+        if !self.span.is_none() {
+            shield(|| self.span = Span::none());
         }
         self.shard.hub.events.emit(|| {
             let Label { name, run, attempt } = task.label();
@@ -139,7 +149,7 @@ impl<'a> Running<'a> {
             .lock()
             .tasks
             .finish(self.id.id, Some(&outcome), ending);
-        aftermath.carry_out();
+        self.woke_joiner = aftermath.carry_out();
         if let Some(task) = scheduled {
             task.end(outcome);
             drop_contained(task);

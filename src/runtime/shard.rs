@@ -9,10 +9,10 @@ use super::holdings::Holdings;
 use super::hub::Notice;
 use super::ready::Ticket;
 use super::tasks::{Ending, Tasks};
-use super::unwind::{self, contain};
 use super::{Alarm, BoxedTask, Hub, Stats};
 use crate::sync::{Mutex, Padded};
 use crate::time::{Clock, Now, Time};
+use crate::unwind::{self, contain};
 use crate::wheel::{Id, Key};
 
 /// Names a task in its shard, even after the id has been reused.
@@ -196,7 +196,7 @@ impl Shard {
             drop(state);
             aftermaths
                 .into_iter()
-                .for_each(|aftermath| aftermath.carry_out());
+                .for_each(|aftermath| _ = aftermath.carry_out());
         }
         cancelled
     }

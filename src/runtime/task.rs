@@ -38,8 +38,9 @@ pub(crate) trait Task: Send {
     /// Drops the user's future before it returns `Ready`.
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome>;
 
-    /// Whether dropping the task stops its work. If not, an abort waits for it.
-    fn can_be_dropped(&self) -> bool {
+    /// The task is being aborted. Returns whether dropping it stops its work; if not, it is polled
+    /// to its end.
+    fn interrupt(&self) -> bool {
         true
     }
 

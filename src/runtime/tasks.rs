@@ -11,9 +11,9 @@ use super::hub::Notice;
 use super::ready::Ticket;
 use super::signal::{Order, Signal};
 use super::timetable::Timetable;
-use super::unwind::{Panic, drop_contained};
 use super::{BoxedTask, Outcome, Stats, TaskId};
 use crate::time::{Clock, Deadline, Now, Time};
+use crate::unwind::{Panic, drop_contained, shield};
 use crate::wheel::{Id, Key};
 
 /// The most tasks worth reading ahead: more would not stay in the cache.
@@ -53,11 +53,15 @@ pub(super) enum Aftermath {
 }
 
 impl Aftermath {
+    /// Returns whether a joiner was woken.
     #[inline]
-    pub(super) fn carry_out(self) {
+    pub(super) fn carry_out(self) -> bool {
         match self {
-            Aftermath::Wake(joiner) => joiner.into_iter().for_each(Waker::wake),
-            Aftermath::Unclaimed(ending) => drop_contained(ending),
+            Aftermath::Wake(joiner) => joiner.map(|joiner| shield(|| joiner.wake())).is_some(),
+            Aftermath::Unclaimed(ending) => {
+                drop_contained(ending);
+                false
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ use tokio::sync::oneshot;
 
 use super::TaskId;
 use crate::time::Time;
+use crate::unwind::shield;
 
 /// What a caller waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,19 +32,19 @@ pub(super) struct Census {
     pub(super) running: usize,
     pub(super) limit: usize,
     pub(super) any_due: bool,
-    pub(super) any_waiting: bool,
+    pub(super) any_left: bool,
 }
 
 impl Census {
     /// Whether `goal` is reached but for `excused` running tasks.
     pub(super) fn meets(self, goal: Goal, excused: usize) -> bool {
-        let any_left = match goal {
+        let is_unmet = match goal {
             Goal::Stopped => false,
             Goal::Idle => self.any_due,
-            Goal::Drained => self.any_due || self.any_waiting,
+            Goal::Drained => self.any_due || self.any_left,
         };
         // If the excused hold every permit, nothing else can run until they return.
-        self.running <= excused && (!any_left || excused >= self.limit)
+        self.running <= excused && (!is_unmet || excused >= self.limit)
     }
 }
 
@@ -79,7 +80,7 @@ impl Waiters {
         {
             let is_met = is_met(&waiter);
             // It fails only if the caller has stopped waiting.
-            let _ = waiter.reply.send(is_met);
+            shield(|| _ = waiter.reply.send(is_met));
         }
     }
 }

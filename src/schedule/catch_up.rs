@@ -49,11 +49,18 @@ impl Schedule {
             if walked == SAMPLE + 1 {
                 // Leap whole samples, and leave one to walk so that the last slots are real.
                 let span = passed.last - first;
-                let leaps = ((limit - passed.last) / span - 1).max(0);
-                let landing = self.following(passed.last.shifted(leaps * span))?;
-                if landing > limit {
-                    break;
+                let lands = |leaps: i128| self.following(passed.last.shifted(leaps * span));
+                // Slots may come in clusters, so search for the last leap that finds one.
+                let (mut leaps, mut too_many) = (0, (limit - passed.last) / span);
+                while too_many - leaps > 1 {
+                    let middle = leaps.midpoint(too_many);
+                    if lands(middle)? <= limit {
+                        leaps = middle;
+                    } else {
+                        too_many = middle;
+                    }
                 }
+                let landing = lands(leaps)?;
                 let leapt = u64::try_from(leaps * i128::from(SAMPLE)).unwrap_or(u64::MAX);
                 passed.count = passed.count.saturating_add(leapt);
                 passed.next = landing;

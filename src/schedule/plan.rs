@@ -11,17 +11,18 @@
 //! At most one run is queued at a time. Later slots wait as the single time `next`, so no
 //! backlog takes memory.
 
+mod slots;
+
 use std::time::Duration;
 
-use super::{Kind, Missed, Overlap, Policy, RuleFault, Schedule};
-use crate::time::{Clock, Deadline, Now, Time, nanos};
-
-/// The least lateness that `Missed::SkipAfter` forgives. Timers alone are a millisecond or two
-/// late, so less would skip every slot.
-const MIN_GRACE: Duration = Duration::from_millis(5);
+use super::{Kind, Overlap, Policy, RuleFault, Schedule};
+use crate::time::{Clock, Deadline, Now, Time};
 
 /// A step back of this much or more corrects a wrong clock, so even fixed-time jobs follow it.
 const CORRECTION: Duration = Duration::from_secs(3 * 3600);
+
+/// The most runs of one job in flight, which bounds its memory if they never end.
+const MAX_ALONGSIDE: u32 = 4096;
 
 /// What a plan wants done now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,10 +41,18 @@ enum Cause {
 }
 
 #[derive(Clone, Debug)]
+struct Options {
+    policy: Policy,
+    /// The slots before this one were all due when the first of them was queued. So they were
+    /// missed, and have overlapped no run.
+    backlog_end: Time,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Plan {
     schedule: Schedule,
     /// Boxed, because most jobs set no option.
-    policy: Option<Box<Policy>>,
+    options: Option<Box<Options>>,
     /// The earliest slot that is not decided yet.
     next: Time,
     /// The slot that was queued last.
@@ -55,9 +64,6 @@ pub(crate) struct Plan {
     started: u32,
     /// Runs asked for outside the schedule, and not queued yet.
     extra: u32,
-    /// `next` was already due when the last run was queued. So it was missed, and has not
-    /// overlapped that run.
-    behind: bool,
     paused: bool,
     /// A run of the job that this one replaced is still in flight.
     blocked: bool,
@@ -74,12 +80,16 @@ impl Plan {
             clock: schedule.clock(),
             schedule,
             extra: policy.immediately.into(),
-            policy: (policy != Policy::DEFAULT).then(|| Box::new(policy)),
+            options: (policy != Policy::DEFAULT).then(|| {
+                Box::new(Options {
+                    policy,
+                    backlog_end: Time::MIN,
+                })
+            }),
             next: Time::NEVER,
             slot: Time::MIN,
             queued: None,
             started: 0,
-            behind: false,
             paused: false,
             blocked: false,
             stopped: false,
@@ -101,7 +111,9 @@ impl Plan {
     }
 
     pub(crate) fn policy(&self) -> &Policy {
-        self.policy.as_deref().unwrap_or(&Policy::DEFAULT)
+        self.options
+            .as_ref()
+            .map_or(&Policy::DEFAULT, |options| &options.policy)
     }
 
     pub(crate) fn runs(&self) -> u64 {
@@ -160,32 +172,37 @@ impl Plan {
             if !slot_is_due && self.extra == 0 {
                 return (action, due);
             }
-            self.behind |= slot_is_due && action != Action::Nothing;
             if self.in_flight() || self.blocked {
                 let may_go_ahead = self.queued.is_none() && !self.blocked;
                 match self.policy().overlap {
-                    Overlap::Skip if !self.behind => {
+                    Overlap::Skip if !self.is_behind() => {
                         let extra = std::mem::take(&mut self.extra);
                         self.count_skipped(extra.into());
                         self.skip_due(now.on(self.clock), now);
                         continue;
                     }
-                    Overlap::Allow if may_go_ahead => {}
-                    Overlap::Replace if may_go_ahead && !self.behind => {
-                        return (Action::Abort, Deadline::NEVER);
+                    Overlap::Allow if may_go_ahead && self.started < MAX_ALONGSIDE => {}
+                    Overlap::Replace if may_go_ahead => {
+                        return match self.catches_up_until(now).filter(|_| self.extra == 0) {
+                            Some(fresh_slot) => (action, fresh_slot),
+                            None => (Action::Abort, Deadline::NEVER),
+                        };
                     }
                     // The run's start or end brings another poll.
                     _ => return (action, Deadline::NEVER),
                 }
             }
+            let was_behind = self.is_behind();
             action = self.queue(now);
+            if !was_behind && action != Action::Nothing {
+                self.note_backlog(now);
+            }
         }
     }
 
     /// Turns an extra run, or else the due slot, into the queued run.
     #[inline]
     fn queue(&mut self, now: Now) -> Action {
-        self.behind = false;
         if self.extra > 0 {
             self.extra -= 1;
             self.queued = Some(Cause::Extra);
@@ -208,7 +225,8 @@ impl Plan {
             Cause::Extra => Deadline::steady(now.steady),
             Cause::Slot => {
                 // Slots that came meanwhile would each abort the one before.
-                if self.policy().overlap == Overlap::Replace && !self.behind {
+                if self.policy().overlap == Overlap::Replace && self.catches_up_until(now).is_none()
+                {
                     self.fold(now);
                 }
                 if !self.apply_missed(now) {
@@ -226,7 +244,7 @@ impl Plan {
     pub(crate) fn end(&mut self, now: Now) {
         // A run that held the thread has kept `poll` from seeing the slots that it overlapped.
         if self.policy().overlap == Overlap::Skip
-            && !(self.behind || self.paused || self.is_spent())
+            && !(self.is_behind() || self.paused || self.is_spent())
         {
             self.skip_due(now.on(self.clock).shifted(-1), now);
         }
@@ -259,7 +277,9 @@ impl Plan {
     pub(crate) fn unqueue(&mut self) {
         match self.queued.take() {
             Some(Cause::Extra) => self.run_now(),
-            Some(Cause::Slot) if self.schedule.is_once() => self.next = self.next.min(self.slot),
+            Some(Cause::Slot) if self.schedule.is_once() && self.next == Time::NEVER => {
+                self.next = self.slot
+            }
             Some(Cause::Slot) if !self.stopped => self.count_skipped(1),
             _ => {}
         }
@@ -277,7 +297,7 @@ impl Plan {
         let resumed = self.paused && !paused;
         self.paused = paused;
         if resumed && !self.schedule.is_once() {
-            self.behind = false;
+            self.set_backlog_end(Time::MIN);
             self.pass_due(now.on(self.clock), now);
         }
     }
@@ -286,7 +306,7 @@ impl Plan {
     pub(crate) fn reschedule(&mut self, schedule: Schedule, now: Now) -> Schedule {
         self.move_to(schedule.clock(), now);
         let old = std::mem::replace(&mut self.schedule, schedule);
-        self.behind = false;
+        self.set_backlog_end(Time::MIN);
         let start_at = self.policy().start_at;
         self.find_first_slot(start_at.filter(|at| !at.has_passed(now)), now);
         old
@@ -303,153 +323,12 @@ impl Plan {
             from = from.max(self.slot);
         }
         let pending = self.next;
-        self.behind = false;
+        self.set_backlog_end(Time::MIN);
         self.find_slot_after(from, now);
         if self.next == self.slot {
             self.set_next(self.schedule.following(self.slot), now);
         }
         self.next = self.next.min(pending);
-    }
-
-    fn find_first_slot(&mut self, start_at: Option<Deadline>, now: Now) {
-        match (&self.schedule.0, start_at) {
-            (Kind::Every(_) | Kind::FixedDelay(_), Some(start)) => {
-                self.move_to(start.clock, now);
-                self.set_next(Ok(start.time), now);
-            }
-            // `align` counts the delay from the end of any run that comes first.
-            (Kind::FixedDelay(_), None) => {
-                self.next = Time::NEVER;
-                self.align(now);
-            }
-            (&Kind::Once(when), _) => {
-                let start = start_at.map_or(Time::MIN, |at| now.convert(at, when.clock));
-                self.set_next(Ok(when.time.max(start)), now);
-            }
-            _ => self.find_slot_after(now.on(self.clock), now),
-        }
-    }
-
-    /// Makes `next` the first slot after `time` that is not before `start_at`.
-    fn find_slot_after(&mut self, time: Time, now: Now) {
-        let start_at = self.policy().start_at;
-        let start = start_at.map_or(Time::MIN, |at| now.convert(at, self.clock));
-        self.set_next(self.schedule.following(time.max(start.shifted(-1))), now);
-    }
-
-    /// Brings `next` in line with what only shows as time passes.
-    #[inline]
-    fn align(&mut self, now: Now) {
-        // An interval that starts at a wall time ignores the wall clock from then on.
-        if self.clock != self.schedule.clock() && self.next <= now.on(self.clock) {
-            self.move_to(Clock::Steady, now);
-        }
-        if let Kind::FixedDelay(delay) = self.schedule.0
-            && self.next == Time::NEVER
-            && !self.in_flight()
-            && self.extra == 0
-        {
-            self.move_to(Clock::Steady, now);
-            self.next = now.steady + delay;
-        }
-        // `until` may be on the other clock, which may have stepped.
-        self.set_next(Ok(self.next), now);
-    }
-
-    fn move_to(&mut self, clock: Clock, now: Now) {
-        self.next = now.convert(self.at(self.next), clock);
-        self.slot = now.convert(self.at(self.slot), clock);
-        self.clock = clock;
-    }
-
-    #[inline]
-    fn set_next(&mut self, slot: Result<Time, RuleFault>, now: Now) {
-        self.fault = self.fault.or(slot.err());
-        let slot = slot.ok().filter(|&slot| slot <= self.last_allowed(now));
-        self.next = slot.unwrap_or(Time::NEVER);
-    }
-
-    #[inline]
-    fn last_allowed(&self, now: Now) -> Time {
-        let until = self.policy().until;
-        until.map_or(Time::NEVER, |until| now.convert(until, self.clock))
-    }
-
-    /// Applies the missed policy to `slot` and those due after it. Returns whether a run is left.
-    #[inline]
-    fn apply_missed(&mut self, now: Now) -> bool {
-        match self.policy().missed {
-            Missed::RunOnce => self.fold(now),
-            Missed::RunAll => {}
-            Missed::SkipAfter(grace) => {
-                let too_late = now.on(self.clock).shifted(-nanos(grace.max(MIN_GRACE)) - 1);
-                if self.due(self.slot).time <= too_late {
-                    self.count_skipped(1);
-                    self.skip_due(too_late, now);
-                    return false;
-                }
-            }
-        }
-        true
-    }
-
-    /// Replaces `slot` with the latest one that is due.
-    #[inline]
-    fn fold(&mut self, now: Now) {
-        let time = now.on(self.clock);
-        // Jitter can bring two slots close together. A slot is missed only a whole gap late.
-        if self.next > time || time - self.due(self.slot).time < self.next - self.slot {
-            return;
-        }
-        if let (count @ 1.., last) = self.pass_due(time, now) {
-            self.count_skipped(count);
-            self.slot = last;
-        }
-    }
-
-    fn skip_due(&mut self, time: Time, now: Now) {
-        let (count, _) = self.pass_due(time, now);
-        self.count_skipped(count);
-    }
-
-    fn count_skipped(&mut self, count: u64) {
-        self.skipped = self.skipped.saturating_add(count);
-    }
-
-    /// Moves `next` past every slot that is due by `time`. Returns their number and the last.
-    fn pass_due(&mut self, time: Time, now: Now) -> (u64, Time) {
-        let limit = time.min(self.last_allowed(now));
-        match self.schedule.pass(self.next, limit) {
-            // Jitter still holds the last one back.
-            Ok(passed) if passed.count > 0 && self.due(passed.last).time > time => {
-                self.next = passed.last;
-                (passed.count - 1, passed.before_last)
-            }
-            passed => {
-                self.set_next(passed.map(|passed| passed.next), now);
-                passed.map_or((0, Time::MIN), |passed| (passed.count, passed.last))
-            }
-        }
-    }
-
-    /// When `slot` is due, jitter included.
-    #[inline]
-    fn due(&self, slot: Time) -> Deadline {
-        self.at(match self.policy().jitter {
-            Some(jitter) if slot != Time::NEVER => {
-                jitter.apply(slot, self.schedule.following(slot).unwrap_or(Time::NEVER))
-            }
-            _ => slot,
-        })
-    }
-
-    /// `time`, read on the clock of the slots and wake-ups.
-    #[inline]
-    pub(crate) fn at(&self, time: Time) -> Deadline {
-        Deadline {
-            time,
-            clock: self.clock,
-        }
     }
 
     pub(crate) fn in_flight(&self) -> bool {

@@ -16,7 +16,7 @@ pub enum Overlap {
     Wait,
     /// The slot is dropped and counted as skipped.
     Skip,
-    /// The slot runs alongside the earlier run.
+    /// The slot runs alongside the earlier run. With 4,096 in flight, it waits.
     Allow,
     /// The earlier run is aborted, and the slot runs once it has stopped.
     Replace,

@@ -1,12 +1,12 @@
 //! A schedule's rule written by the user, and the checks that keep a bad one harmless.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::SystemTime;
 
 use tokio::time::Instant;
 
 use crate::time::{Clock, Time};
+use crate::unwind::{contain, shield};
 
 type RuleFn<T> = Box<dyn Fn(T) -> Option<T> + Send + Sync>;
 
@@ -35,10 +35,13 @@ impl Rule {
             Rule::Steady(rule) => rule(slot.to_instant()?.into()).map(|at| at.into_std().into()),
             Rule::Wall(rule) => rule(slot.to_system_time()).map(Time::from),
         };
-        match catch_unwind(AssertUnwindSafe(ask)) {
+        match contain(ask) {
             Ok(Some(next)) if next <= slot => Err(RuleFault::Stuck),
             Ok(next) => Ok(next.unwrap_or(Time::NEVER)),
-            Err(_) => Err(RuleFault::Panicked),
+            Err(panic) => {
+                shield(|| drop(panic));
+                Err(RuleFault::Panicked)
+            }
         }
     }
 }

@@ -37,8 +37,8 @@ struct Model {
     queued: Option<Option<u64>>,
     running: usize,
     extra: u64,
-    /// The next slot was due before the last run was queued, so it did not overlap that.
-    catching_up: bool,
+    /// Slots up to this time were due along with a run that was queued, so they did not overlap it.
+    missed_by: Option<u64>,
     paused: bool,
     runs: u64,
     skipped: u64,
@@ -56,6 +56,17 @@ impl Model {
 
     fn has_due(&self, now: u64) -> bool {
         self.slots.front().is_some_and(|&slot| slot <= now)
+    }
+
+    fn is_behind(&self) -> bool {
+        self.missed_by.is_some_and(|time| self.has_due(time))
+    }
+
+    /// Whether a slot that is not of the backlog is due.
+    fn has_fresh(&self, now: u64) -> bool {
+        self.slots
+            .iter()
+            .any(|&slot| slot <= now && Some(slot) > self.missed_by)
     }
 
     fn is_active(&self) -> bool {
@@ -88,21 +99,24 @@ impl Model {
             match self.policy.overlap {
                 _ if is_free && self.running == 0 => {}
                 Overlap::Allow if is_free => {}
-                Overlap::Replace if is_free => return !self.catching_up,
-                Overlap::Skip if !self.catching_up => {
+                Overlap::Replace if is_free => return self.extra > 0 || self.has_fresh(now),
+                Overlap::Skip if !self.is_behind() => {
                     self.skipped += std::mem::take(&mut self.extra);
                     self.skip(now);
                     return false;
                 }
                 _ => return false,
             }
+            let was_behind = self.is_behind();
             if self.extra > 0 {
                 (self.extra, self.queued) = (self.extra - 1, Some(None));
             } else {
                 let slot = self.slots.pop_front().unwrap();
                 self.queued = self.resolve(slot, self.policy.missed, now).map(Some);
             }
-            self.catching_up = self.queued.is_some() && self.is_active() && self.has_due(now);
+            if !was_behind && self.queued.is_some() {
+                self.missed_by = Some(now);
+            }
         }
         false
     }
@@ -111,7 +125,7 @@ impl Model {
         let mut slot = now;
         if let Some(queued) = self.queued.take()? {
             slot = queued;
-            if self.policy.overlap == Overlap::Replace && !self.catching_up {
+            if self.policy.overlap == Overlap::Replace && self.has_fresh(now) {
                 slot = self.resolve(slot, Missed::RunOnce, now)?;
             }
             slot = self.resolve(slot, self.policy.missed, now)?;
@@ -121,7 +135,7 @@ impl Model {
     }
 
     fn end(&mut self, now: u64) {
-        if self.policy.overlap == Overlap::Skip && !self.catching_up && self.is_active() && now > 0
+        if self.policy.overlap == Overlap::Skip && !self.is_behind() && self.is_active() && now > 0
         {
             self.skip(now - 1);
         }
@@ -180,7 +194,7 @@ impl Pair {
                 policy,
                 queued: None,
                 running: 0,
-                catching_up: false,
+                missed_by: None,
                 paused: false,
                 runs: 0,
                 skipped: 0,
@@ -270,7 +284,7 @@ impl Pair {
     fn set_paused(&mut self, paused: bool, second: u64) {
         if std::mem::replace(&mut self.model.paused, paused) && !paused {
             self.model.take_due(second);
-            self.model.catching_up = false;
+            self.model.missed_by = None;
         }
         self.plan.set_paused(paused, now(second));
     }

@@ -175,8 +175,8 @@ impl<'a> JobBuilder<'a> {
         R: JobOutput + 'static,
     {
         let job = Arc::new(job);
-        self.start(Work::new::<true, _, _>(move |_| {
-            job::blocking(Arc::clone(&job))
+        self.start(Work::new::<true, _, _>(move |run| {
+            job::blocking(run(), Arc::clone(&job))
         }))
     }
 

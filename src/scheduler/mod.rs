@@ -120,6 +120,8 @@ impl Scheduler {
     /// pass during a stall or a long run, one late run follows. An `Err` or a panic is logged, and
     /// the schedule goes on. For other behaviour, use [`job`](Scheduler::job).
     ///
+    /// An `async` block that uses `?` must name its error type, as in `Ok::<_, io::Error>(())`.
+    ///
     /// ```
     /// # use std::time::Duration;
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -10,7 +10,8 @@ use crate::schedule::Schedule;
 
 /// Controls a job with a schedule. Clones control the same job, and dropping them all detaches it.
 ///
-/// Once the job has ended or been replaced, the calls that would start something do nothing.
+/// Once the job has ended or been replaced, or its scheduler is stopping, the calls that would
+/// start something do nothing.
 #[derive(Clone)]
 pub struct ScheduleHandle(pub(crate) Arc<Job>);
 

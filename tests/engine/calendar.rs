@@ -237,3 +237,14 @@ async fn spawn_at_takes_jiff_times_and_spawn_cron_refuses_bad_text() {
         .unwrap_err();
     assert!(error.to_string().contains("minute") && scene.scheduler.jobs().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_cluster_of_missed_slots_the_latest_runs() {
+    let (scene, slots) = (Scene::at("2027-06-01T08:00[UTC]"), Log::new());
+    let job = scene.scheduler.job(Schedule::cron("* * 9 * * *").unwrap());
+    let job = job.spawn_with(slots.clone(), |slots, run| slots.job(run.slot()));
+    scene.step(12 * 3600);
+    scene.scheduler.idle().await;
+    assert_eq!(slots.values(), [scene.clock.now() - secs(10 * 3600 + 1)]);
+    assert_eq!(job.status().skipped, 3599);
+}

@@ -297,3 +297,49 @@ async fn reschedule_counts_from_now_and_keeps_the_run_and_the_options() {
     assert_eq!(log.seconds(), [2, 7, 11, 33]);
     assert_eq!(job.status().schedule.to_string(), "20s after each run");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_short_pause_keeps_a_run_that_waits_for_a_permit() {
+    for whole in [false, true] {
+        let (scheduler, log) = (Scheduler::new(1), Log::new());
+        scheduler.spawn(sleep(secs(110)));
+        let job = scheduler.spawn_every(secs(100), log.runs(0));
+        log.until(105).await;
+        set_paused(whole, &scheduler, &[&job], true);
+        set_paused(whole, &scheduler, &[&job], false);
+        log.until(120).await;
+        assert_eq!(log.seconds(), [110]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_does_not_bring_back_a_slot_from_before_a_reschedule() {
+    let (scheduler, log) = (Scheduler::new(1), Log::new());
+    scheduler.spawn(sleep(secs(20)));
+    let job = scheduler.spawn_every(secs(10), log.runs(0));
+    log.until(15).await;
+    job.reschedule(Schedule::once(log.start + secs(1000)));
+    job.pause();
+    log.until(30).await;
+    job.resume();
+    job.finished().await;
+    assert_eq!((log.seconds(), job.status().skipped), (vec![1000], 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_stays_paused_while_its_old_job_holds_a_retry() {
+    let (scheduler, log) = (Scheduler::new(9), Log::new());
+    let job = || scheduler.job(Schedule::every(secs(10))).name("job");
+    let old = job()
+        .retry(Retry::fixed(secs(5)).attempts(2))
+        .spawn(|| async { Err::<(), _>("down") });
+    log.until(11).await;
+    old.pause();
+    log.until(20).await;
+    job().times(0).spawn(|| async {});
+    let new = named(&scheduler, &log, 'a', 10, 0);
+    assert_eq!(new.status().state, State::Paused);
+    new.resume();
+    log.past(30).await;
+    assert_eq!((log.entries(), old.is_finished()), (vec![(30, 'a')], true));
+}

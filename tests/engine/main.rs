@@ -4,6 +4,7 @@
 mod calendar;
 mod control;
 mod handles;
+mod isolation;
 mod policies;
 mod schedules;
 mod seeing;

@@ -327,3 +327,67 @@ async fn a_blocking_job_keeps_its_permit_past_a_timeout_or_an_abort() {
         assert!(job.is_finished());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_overlap_policy_applies_to_slots_that_come_during_a_backlog() {
+    let cases: [(_, &[(u64, u64)]); 2] = [
+        (Overlap::Skip, &[(25, 10), (40, 20), (60, 60)]),
+        (
+            Overlap::Replace,
+            &[(25, 10), (30, 30), (40, 40), (50, 50), (60, 60)],
+        ),
+    ];
+    for (overlap, expected) in cases {
+        let (scheduler, log) = (Scheduler::new(9), Log::new());
+        let job = scheduler
+            .job(Schedule::every(secs(10)))
+            .overlap(overlap)
+            .missed(Missed::RunAll);
+        let job = job.spawn_with(log.clone(), |log, run| {
+            log.slow_job((run.slot_instant() - log.start).as_secs(), secs(15))
+        });
+        advance(secs(25)).await;
+        log.until(61).await;
+        assert_eq!(log.entries(), expected, "{overlap:?}");
+        job.abort();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn runs_alongside_each_other_are_bounded_even_if_they_never_end() {
+    let scheduler = Scheduler::new(1);
+    let job = scheduler
+        .job(Schedule::every(secs(1)))
+        .overlap(Overlap::Allow);
+    let job = job
+        .retry(Retry::fixed(YEAR))
+        .spawn(|| async { Err::<(), _>("down") });
+    sleep(secs(10_000)).await;
+    assert_eq!((job.status().runs, scheduler.stats().waiting), (4096, 4096));
+    job.cancel();
+    assert_eq!((job.status().failures, job.is_finished()), (4096, true));
+}
+
+#[test]
+fn a_blocking_job_that_is_aborted_before_it_has_a_thread_never_starts() {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder
+        .max_blocking_threads(1)
+        .enable_time()
+        .build()
+        .unwrap()
+        .block_on(async {
+            let (release, held) = mpsc::channel::<()>();
+            tokio::task::spawn_blocking(move || held.recv());
+            let (scheduler, calls) = (Scheduler::new(1), Counter::default());
+            let counted = calls.clone();
+            let job = scheduler.job(Schedule::every(DAY)).immediately();
+            let job = job.spawn_blocking(move || _ = counted.add());
+            settle().await;
+            assert_eq!(job.status().state, State::Running);
+            job.abort();
+            drop(release);
+            soon(job.finished()).await;
+            assert_eq!(calls.get(), 0);
+        });
+}

@@ -30,6 +30,7 @@ async fn shutdown_cancels_the_unstarted_and_waits_for_the_running() {
     log.until(2).await;
 
     assert_eq!(counts(scheduler.shutdown().await), (4, 0));
+    assert_eq!(scheduler.stats().cancelled, 4);
     assert_eq!((log.start.elapsed(), drops.get()), (secs(5), 2));
     assert!(running.is_finished() && queued_every.is_finished() && waiting_every.is_finished());
     running.await.unwrap();
@@ -263,4 +264,17 @@ fn the_end_of_the_runtime_resolves_every_handle() {
         block_on(every.finished());
         assert_eq!(counts(block_on(scheduler.shutdown_timeout(DAY))), (0, 0));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_one_shot_cannot_prolong_a_drain() {
+    let (scheduler, log) = (Scheduler::new(1), Log::new());
+    let job = scheduler
+        .job(Schedule::once(log.start + secs(5)))
+        .spawn(log.runs(0));
+    tokio::join!(scheduler.drain(), async {
+        job.run_now();
+        job.reschedule(Schedule::every(secs(1)));
+    });
+    assert_eq!(log.seconds(), [5]);
 }

@@ -224,3 +224,70 @@ async fn runs_under_one_name_never_overlap_however_it_is_fought_over() {
         (0, 0, 0)
     );
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_job_that_holds_its_thread_does_not_hold_the_result_before_it() {
+    let (scheduler, (release, hog)) = (Scheduler::new(1), hog());
+    let due = Instant::now() + ms(20);
+    let quick = scheduler.spawn_at(due, async {});
+    tokio::spawn(holding(release, quick));
+    assert!(scheduler.spawn_at(due, hog).await.unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_job_that_has_awaited_does_not_hold_the_job_that_it_spawns() {
+    let (scheduler, (release, hog)) = (Scheduler::new(2), hog());
+    let inner = scheduler.clone();
+    let parent = scheduler.spawn(async move {
+        sleep(ms(5)).await;
+        inner.spawn(async { drop(release) });
+        hog.await
+    });
+    assert!(parent.await.unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn block_in_place_on_the_only_worker_holds_back_no_job() {
+    let (scheduler, (release, hog)) = (Scheduler::new(2), hog());
+    let blocked = async { tokio::task::block_in_place(|| futures::executor::block_on(hog)) };
+    let blocked = scheduler.spawn(blocked);
+    scheduler.spawn_after(ms(10), async { drop(release) });
+    assert!(blocked.await.unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn draining_a_paused_scheduler_runs_its_one_shots() {
+    for _ in 0..10 {
+        let scheduler = Scheduler::new(4);
+        scheduler.pause();
+        scheduler.spawn(async {});
+        (0..1000).for_each(|_| {
+            drop(
+                scheduler
+                    .job(Schedule::once(Instant::now()))
+                    .spawn(|| async {}),
+            )
+        });
+        soon(scheduler.drain()).await;
+        assert_eq!(scheduler.stats().succeeded, 1001);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn idle_waits_for_a_job_that_a_job_has_made_due() {
+    fn chain(scheduler: Scheduler, links: Counter) {
+        scheduler.clone().spawn_at(Instant::now(), async move {
+            if links.add() < 50 {
+                chain(scheduler, links);
+            }
+        });
+    }
+    for _ in 0..300 {
+        let (scheduler, links) = (Scheduler::new(4), Counter::default());
+        // With a timer to come, the driver takes another turn while a job runs.
+        let _later = scheduler.spawn_after(DAY, async {}).abort_on_drop();
+        chain(scheduler.clone(), links.clone());
+        soon(scheduler.idle()).await;
+        assert_eq!(links.get(), 50);
+    }
+}

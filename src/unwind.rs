@@ -3,12 +3,21 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub(super) type Panic = Box<dyn Any + Send>;
+pub(crate) type Panic = Box<dyn Any + Send>;
 
 /// Runs a user's code. Whatever it touched is dropped after a panic, never used again.
 #[inline]
-pub(super) fn contain<R>(code: impl FnOnce() -> R) -> Result<R, Panic> {
+pub(crate) fn contain<R>(code: impl FnOnce() -> R) -> Result<R, Panic> {
     catch_unwind(AssertUnwindSafe(code))
+}
+
+/// Calls a waker or a `tracing` subscriber. If it panics, there is nobody left to tell.
+#[inline]
+pub(crate) fn shield(code: impl FnOnce()) {
+    if let Err(panic) = contain(code) {
+        // The payload is a user's value too.
+        std::mem::forget(contain(|| drop(panic)));
+    }
 }
 
 /// Drops a user's value when nobody is left to hear of a panic but the log.
@@ -16,16 +25,15 @@ pub(super) fn contain<R>(code: impl FnOnce() -> R) -> Result<R, Panic> {
 pub(crate) fn drop_contained<T>(value: T) {
     if let Err(panic) = contain(|| drop(value)) {
         log_destructor(&panic);
-        // The payload is a user's value too.
-        std::mem::forget(contain(|| drop(panic)));
+        shield(|| drop(panic));
     }
 }
 
-pub(super) fn log_destructor(panic: &Panic) {
-    tracing::error!(panic = message(panic), "a job's destructor panicked");
+pub(crate) fn log_destructor(panic: &Panic) {
+    shield(|| tracing::error!(panic = message(panic), "a job's destructor panicked"));
 }
 
-pub(super) fn message(panic: &Panic) -> &str {
+pub(crate) fn message(panic: &Panic) -> &str {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     text.or_else(|| panic.downcast_ref::<&str>().copied())
         .unwrap_or("(not text)")
