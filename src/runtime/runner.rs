@@ -30,9 +30,9 @@ pub(super) const QUICK_TASK: Duration = Duration::from_micros(2);
 /// A slice that took this long has delayed timers that share its worker.
 const HOG: Duration = Duration::from_millis(10);
 
-/// This many tasks in each slice first let other workers have what the one before has woken. That
-/// costs a wake-up each, which a flood could not afford.
-const WARY_TASKS: u32 = 4;
+/// Among this few tasks, what one has woken is shared with other workers before the next runs. In
+/// a flood that would double the cost, so it waits for the end of the slice.
+const FEW: u32 = 8;
 
 pub(super) async fn run(engine: Arc<Engine>) {
     let mut runner = Runner {
@@ -128,9 +128,10 @@ impl Runner<'_> {
             // Whom this runner has woken expects it to yield, and the next task may take long.
             let holds_driver = dispatch.bell.is_newly_called(&mut self.seat);
             let woke_joiner = std::mem::take(&mut self.woke_joiner);
-            let may_hold_others = woke_joiner || (dispatch.saw_hog && count > 1);
+            let holds_joiner = woke_joiner && dispatch.ready.len() < FEW as usize;
+            let may_hold_others = dispatch.saw_hog && (2..=FEW).contains(&count);
             drop(dispatch);
-            if holds_driver || (may_hold_others && count <= WARY_TASKS) {
+            if holds_driver || holds_joiner || may_hold_others {
                 self.hub.host.share_last_woken();
             }
             return Ok(ticket);
