@@ -54,6 +54,8 @@ mod model;
 mod runtime;
 mod schedule;
 mod scheduler;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub mod store;
 mod sync;
 mod time;
 mod unwind;

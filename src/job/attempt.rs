@@ -104,10 +104,11 @@ where
     }
 
     fn label(&self) -> Label<'_> {
+        let terms = self.job.shown(self.terms);
         Label {
             name: self.job.name(),
-            run: self.terms.number,
-            attempt: self.terms.attempt,
+            run: terms.number,
+            attempt: terms.attempt,
         }
     }
 

@@ -6,6 +6,7 @@
 mod attempt;
 mod control;
 mod flights;
+mod identity;
 mod output;
 mod record;
 mod registry;
@@ -19,6 +20,7 @@ pub use run::Run;
 pub use status::{State, Status};
 
 pub(crate) use attempt::Work;
+pub(crate) use identity::Identity;
 pub(crate) use output::blocking;
-pub(crate) use record::Job;
+pub(crate) use record::{Job, Name};
 pub(crate) use registry::Registry;

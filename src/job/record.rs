@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::flights::Flights;
-use super::{Registry, Work};
+use super::{Identity, Registry, Work};
 use crate::runtime::{Outcome, Shard};
 use crate::schedule::{Plan, Policy, Schedule};
 use crate::sync::Mutex;
@@ -21,9 +21,11 @@ pub(crate) struct Job {
     pub(super) record: Mutex<Record>,
 }
 
-pub(super) struct Name {
-    pub(super) text: Arc<str>,
-    pub(super) registry: Arc<Registry>,
+pub(crate) struct Name {
+    pub(crate) text: Arc<str>,
+    pub(crate) registry: Arc<Registry>,
+    /// Set if the job is one attempt at a stored run.
+    pub(crate) stored: Option<Box<Identity>>,
 }
 
 pub(super) struct Record {
@@ -93,7 +95,7 @@ impl Job {
     /// Starts a job, in place of any other of that name.
     pub(crate) fn spawn(
         shard: &Arc<Shard>,
-        name: Option<(Arc<str>, &Arc<Registry>)>,
+        name: Option<Name>,
         schedule: Schedule,
         policy: Policy,
         work: Work,
@@ -105,10 +107,7 @@ impl Job {
         let job = Arc::new(Job {
             shard: Arc::clone(shard),
             sequence: hub.next_sequence(),
-            name: name.map(|(text, registry)| {
-                let registry = Arc::clone(registry);
-                Box::new(Name { text, registry })
-            }),
+            name: name.map(Box::new),
             work,
             record: Mutex::new(Record {
                 plan: Plan::new(schedule, policy, now),

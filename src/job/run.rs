@@ -26,7 +26,7 @@ impl Run {
             number,
             attempt,
             ..
-        } = terms;
+        } = job.shown(terms);
         Run {
             job,
             slot,
@@ -66,6 +66,14 @@ impl Run {
     /// Which attempt at the run this is, from 1.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// A key that every attempt at this run shares, and no other run has.
+    ///
+    /// A stored run keeps it when another worker repeats it after a crash. Pass it to whatever
+    /// must happen only once, such as a payment.
+    pub fn idempotency_key(&self) -> String {
+        self.job.key(self.slot, self.number)
     }
 
     /// Whether the job has been cancelled or aborted, or the scheduler is shutting down.

@@ -64,6 +64,11 @@ impl Hub {
         self.paused.load(Ordering::Relaxed)
     }
 
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn limit(&self) -> usize {
+        self.dispatch.0.lock().limit
+    }
+
     pub(crate) fn now(&self) -> Now {
         self.now_if(true)
     }

@@ -11,6 +11,8 @@
 //! At most one run is queued at a time. Later slots wait as the single time `next`, so no
 //! backlog takes memory.
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod restore;
 mod slots;
 
 use std::time::Duration;

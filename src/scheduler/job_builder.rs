@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{ScheduleHandle, Scheduler};
-use crate::job::{self, Job, JobOutput, Run, Work};
+use crate::job::{self, Job, JobOutput, Name, Run, Work};
 use crate::schedule::{Jitter, Missed, Overlap, Policy, Retry, Schedule};
 use crate::time::Deadline;
 
@@ -182,7 +182,11 @@ impl<'a> JobBuilder<'a> {
 
     fn start(self, work: Work) -> ScheduleHandle {
         let front = &self.scheduler.0;
-        let name = self.name.map(|name| (name, &front.registry));
+        let name = self.name.map(|text| Name {
+            text,
+            registry: Arc::clone(&front.registry),
+            stored: None,
+        });
         let shard = front.engine.local_shard();
         ScheduleHandle(Job::spawn(shard, name, self.schedule, self.policy, work))
     }

@@ -5,6 +5,8 @@ mod handle;
 mod job_builder;
 mod schedule_handle;
 mod shutdown;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod stored;
 
 use std::fmt;
 use std::sync::Arc;

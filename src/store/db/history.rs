@@ -1,0 +1,109 @@
+//! The table of attempts that have ended.
+
+use super::{Cells, Tx, Value};
+use crate::Outcome;
+use crate::store::error::Result;
+use crate::store::row::{Ending, Entry};
+use crate::store::status::{outcome_name, outcome_named};
+
+const COLUMNS: [&str; 10] = [
+    "job",
+    "entry",
+    "number",
+    "attempt",
+    "slot",
+    "started_at",
+    "ended_at",
+    "outcome",
+    "error",
+    "value",
+];
+
+fn values(entry: &Entry) -> [Value<'_>; COLUMNS.len()] {
+    let ending = &entry.ending;
+    let error = match &ending.outcome {
+        Outcome::Failed(text) | Outcome::Panicked(text) => Some(&**text),
+        _ => ending.note.as_deref(),
+    };
+    [
+        entry.job.as_str().into(),
+        entry.position.into(),
+        entry.number.into(),
+        entry.attempt.into(),
+        entry.slot.into(),
+        ending.started_at.into(),
+        ending.ended_at.into(),
+        outcome_name(&ending.outcome).into(),
+        error.into(),
+        ending.value.as_deref().into(),
+    ]
+}
+
+fn read(row: &Cells) -> Result<Entry> {
+    let mut cells = row.reader();
+    Ok(Entry {
+        job: cells.take()?,
+        position: cells.take()?,
+        number: cells.take()?,
+        attempt: cells.take()?,
+        slot: cells.take()?,
+        ending: {
+            let (started_at, ended_at) = (cells.take()?, cells.take()?);
+            let (outcome, note): (String, Option<String>) = (cells.take()?, cells.take()?);
+            Ending {
+                started_at,
+                ended_at,
+                outcome: outcome_named(&outcome, note.as_deref().unwrap_or_default()),
+                note,
+                value: cells.take()?,
+            }
+        },
+    })
+}
+
+impl Tx<'_> {
+    /// Adds the entries, and leaves each of their jobs its latest `keep`.
+    pub(in crate::store) async fn add_history(
+        &mut self,
+        entries: &[Entry],
+        keep: i64,
+    ) -> Result<()> {
+        let rows = Vec::from_iter(entries.iter().flat_map(values));
+        let sql = format!(
+            "INSERT INTO tickwheel.runs ({}) SELECT * FROM batch",
+            COLUMNS.join(", ")
+        );
+        self.fetch_with(&COLUMNS, &rows, &sql).await?;
+
+        let full = entries.iter().filter(|entry| entry.position > keep);
+        let cuts =
+            full.flat_map(|entry| [entry.job.as_str().into(), (entry.position - keep).into()]);
+        let cuts = Vec::from_iter(cuts);
+        let sql = "DELETE FROM tickwheel.runs WHERE (job, entry) IN (
+                       SELECT job, entry FROM batch CROSS JOIN tickwheel.runs
+                       WHERE job = batch.name AND entry <= batch.cut
+                   )";
+        self.fetch_with(&["name", "cut"], &cuts, sql)
+            .await
+            .map(drop)
+    }
+
+    pub(in crate::store) async fn history(
+        &mut self,
+        job: &str,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
+        let sql = format!(
+            "SELECT {} FROM tickwheel.runs WHERE job = $1 ORDER BY entry DESC LIMIT $2",
+            COLUMNS.join(", ")
+        );
+        let rows = self.fetch(&sql, &[job.into(), limit.into()]).await?;
+        rows.iter().map(read).collect()
+    }
+
+    pub(in crate::store) async fn delete_history(&mut self, jobs: &[&str]) -> Result<()> {
+        let jobs = Vec::from_iter(jobs.iter().map(|&job| job.into()));
+        let sql = "DELETE FROM tickwheel.runs WHERE job IN (SELECT name FROM batch)";
+        self.fetch_with(&["name"], &jobs, sql).await.map(drop)
+    }
+}

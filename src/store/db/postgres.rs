@@ -1,0 +1,256 @@
+//! What is particular to PostgreSQL.
+
+use std::convert::Infallible;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use sqlx::encode::IsNull;
+use sqlx::error::BoxDynError;
+use sqlx::postgres::types::Oid;
+use sqlx::postgres::{
+    PgArgumentBuffer, PgArguments, PgConnectOptions, PgHasArrayType, PgListener, PgPoolOptions,
+    PgTypeInfo, PgValueRef,
+};
+use sqlx::query::Query;
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection, Decode, Encode, PgPool, Postgres, Transaction, Type,
+};
+use tokio::sync::watch;
+
+use super::{Access, Cells, Dialect, Value};
+use crate::store::error::{Result, StoreError};
+use crate::store::micros::Micros;
+
+const DIALECT: Dialect = Dialect {
+    name: "PostgreSQL",
+    lock: "FOR UPDATE",
+    lock_free: "FOR UPDATE SKIP LOCKED",
+    // A query sees a table made while it waited for the lock. `to_regclass` may not.
+    find_schema: "SELECT 1 FROM pg_catalog.pg_tables
+                  WHERE schemaname = 'tickwheel' AND tablename = 'version'",
+    // The key spells "tickwhel".
+    lock_schema: Some("SELECT pg_advisory_xact_lock(x'7469636b7768656c'::bigint)"),
+    migrations: &[include_str!("migrations/postgres-1.sql")],
+};
+
+/// Every setting is local, so the application's pool is left as it was.
+///
+/// * The two timeouts free the rows that a frozen or vanished process has locked.
+/// * Every statement here should follow an index. The planner may think otherwise while its
+///   statistics are from before the table grew, which for a job queue is common.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = '5s';
+    SET LOCAL tcp_user_timeout = '10s';
+    SET LOCAL enable_seqscan = off;
+    SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_hashjoin = off;
+    SET LOCAL enable_mergejoin = off;
+    SET LOCAL plan_cache_mode = force_custom_plan;
+    SET LOCAL jit = off;
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') = 'off'";
+
+const CHANNEL: &str = "tickwheel";
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The wait before listening again after a failure.
+const RELISTEN: Duration = Duration::from_secs(1);
+
+/// The URL parameters that sqlx reads. It logs any other with its value, which may be a secret.
+const PARAMETERS: &str = "application_name dbname host hostaddr options password port ssl-ca \
+    ssl-cert ssl-key ssl-mode ssl-root-cert sslcert sslkey sslmode sslrootcert \
+    statement-cache-capacity user";
+
+/// PostgreSQL counts microseconds from the year 2000.
+const EPOCH: i64 = 946_684_800_000_000;
+
+pub(super) struct Backend {
+    pool: PgPool,
+}
+
+pub(super) struct Session<'a> {
+    tx: Transaction<'static, Postgres>,
+    backend: PhantomData<&'a Backend>,
+}
+
+/// `location` is the URL after `postgres:`.
+pub(super) async fn connect(location: &str) -> Result<PgPool> {
+    let options = parse(location)?;
+    // A pool would retry a refusal until its timeout, and then not name the cause.
+    let first = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
+    let first = first.map_err(|elapsed| sqlx::Error::Io(elapsed.into()))?;
+    first?.close().await?;
+    let pool = PgPoolOptions::new().acquire_timeout(CONNECT_TIMEOUT);
+    Ok(pool.connect_lazy_with(options))
+}
+
+fn parse(location: &str) -> Result<PgConnectOptions> {
+    const ADVICE: &str = "in a password, write `/` as %2F, `?` as %3F and `#` as %23";
+    let wrong = |why| StoreError::invalid(format!("the PostgreSQL URL is wrong: {why}; {ADVICE}"));
+    let (address, query) = location.split_once('?').unwrap_or((location, ""));
+    let Some(authority) = address.strip_prefix("//") else {
+        return Err(wrong("it must start with `postgres://`".to_owned()));
+    };
+    // Part of the password would be taken for the database's name, which errors quote.
+    if (authority.split_once(['/', '#'])).is_some_and(|(_, path)| path.contains('@')) {
+        return Err(wrong("it has an `@` after the host".to_owned()));
+    }
+    let mut kept = Vec::new();
+    for pair in query.split_terminator('&') {
+        let (key, _) = pair.split_once('=').unwrap_or((pair, ""));
+        if PARAMETERS.split(' ').any(|known| known == key) || key.starts_with("options") {
+            kept.push(pair);
+        } else if key.contains('@') {
+            return Err(wrong("it has an `@` after the host".to_owned()));
+        } else {
+            tracing::warn!(key, "ignoring an unknown parameter in the PostgreSQL URL");
+        }
+    }
+    let options = format!("postgres:{address}?{}", kept.join("&")).parse();
+    options.map_err(|error: sqlx::Error| wrong(error.to_string()))
+}
+
+impl Backend {
+    pub(super) async fn new(pool: PgPool) -> Result<Backend> {
+        // In another encoding, one error text could make a whole batch of results fail for good.
+        let encoding = sqlx::query_scalar("SELECT current_setting('server_encoding')");
+        let encoding: String = encoding.fetch_one(&pool).await?;
+        if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
+            let why = format!("the database's encoding is {encoding}, and a job store needs UTF8");
+            return Err(StoreError::invalid(why));
+        }
+        Ok(Backend { pool })
+    }
+
+    pub(super) fn dialect(&self) -> &'static Dialect {
+        &DIALECT
+    }
+
+    pub(super) async fn begin(&self, _: Access) -> Result<super::Session<'_>> {
+        Ok(super::Session::Postgres(Session {
+            tx: self.pool.begin_with(BEGIN).await?,
+            backend: PhantomData,
+        }))
+    }
+
+    pub(super) async fn listen(&self, wake: &watch::Sender<()>) {
+        // A pool of its own, so that listening never takes a small pool's last connection.
+        let pool = PgPoolOptions::new()
+            .max_connections(1)
+            .acquire_timeout(CONNECT_TIMEOUT)
+            .connect_lazy_with(PgConnectOptions::clone(&self.pool.connect_options()));
+        loop {
+            let Err(error) = relay(&pool, wake).await;
+            tracing::debug!(%error, "not listening for stored jobs; polling goes on");
+            tokio::time::sleep(RELISTEN).await;
+        }
+    }
+}
+
+async fn relay(pool: &PgPool, wake: &watch::Sender<()>) -> sqlx::Result<Infallible> {
+    let mut listener = PgListener::connect_with(pool).await?;
+    listener.eager_reconnect(false);
+    listener.listen(CHANNEL).await?;
+    loop {
+        // Also first, for what was sent while nobody listened.
+        wake.send_replace(());
+        let notification = listener.try_recv().await?;
+        notification.ok_or(sqlx::Error::Io(std::io::ErrorKind::ConnectionReset.into()))?;
+    }
+}
+
+impl Session<'_> {
+    pub(super) async fn now(&mut self) -> Result<Micros> {
+        let now = sqlx::query_scalar("SELECT clock_timestamp()");
+        Ok(now.fetch_one(&mut *self.tx).await?)
+    }
+
+    pub(super) async fn fetch(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Vec<Cells>> {
+        let query = sqlx::query(AssertSqlSafe(sql));
+        let query = values.iter().fold(query, |query, value| match *value {
+            Value::Bool(value) => query.bind(value),
+            Value::Int(value) => query.bind(value),
+            Value::Time(value) => query.bind(value),
+            Value::Text(value) => query.bind(value),
+        });
+        self.run(query).await
+    }
+
+    /// Sends each column as one array, so there is one statement for any number of rows.
+    pub(super) async fn fetch_with(
+        &mut self,
+        columns: &[&str],
+        values: &[Value<'_>],
+        sql: &str,
+    ) -> Result<Vec<Cells>> {
+        let (names, width) = (columns.join(", "), columns.len());
+        let arrays = Vec::from_iter((1..=width).map(|n| format!("unnest(${n})"))).join(", ");
+        let sql = format!("WITH batch ({names}) AS (SELECT {arrays}) {sql}");
+        let mut query = sqlx::query(AssertSqlSafe(sql));
+        for (index, first) in values[..width].iter().enumerate() {
+            macro_rules! array {
+                ($variant:ident) => {{
+                    let column = values[index..].iter().step_by(width);
+                    query.bind(Vec::from_iter(column.map(|value| match *value {
+                        Value::$variant(value) => value,
+                        _ => unreachable!("a column has one type"),
+                    })))
+                }};
+            }
+            query = match first {
+                Value::Bool(_) => array!(Bool),
+                Value::Int(_) => array!(Int),
+                Value::Time(_) => array!(Time),
+                Value::Text(_) => array!(Text),
+            };
+        }
+        self.run(query).await
+    }
+
+    async fn run(&mut self, query: Query<'_, Postgres, PgArguments>) -> Result<Vec<Cells>> {
+        let rows = query.fetch_all(&mut *self.tx).await?;
+        Ok(rows.into_iter().map(Cells::Postgres).collect())
+    }
+
+    pub(super) async fn run_script(&mut self, sql: &'static str) -> Result<()> {
+        sqlx::raw_sql(sql).execute(&mut *self.tx).await?;
+        Ok(())
+    }
+
+    pub(super) async fn commit(self) -> Result<()> {
+        Ok(self.tx.commit().await?)
+    }
+
+    pub(super) async fn commit_and_notify(mut self) -> Result<()> {
+        self.fetch("SELECT pg_notify($1, '')", &[CHANNEL.into()])
+            .await?;
+        self.commit().await
+    }
+}
+
+/// `timestamptz`, which sqlx itself maps only to the types of chrono and time.
+impl Type<Postgres> for Micros {
+    fn type_info() -> PgTypeInfo {
+        PgTypeInfo::with_oid(Oid(1184))
+    }
+}
+
+impl PgHasArrayType for Micros {
+    fn array_type_info() -> PgTypeInfo {
+        PgTypeInfo::with_oid(Oid(1185))
+    }
+}
+
+impl Encode<'_, Postgres> for Micros {
+    fn encode_by_ref(&self, to: &mut PgArgumentBuffer) -> std::result::Result<IsNull, BoxDynError> {
+        Encode::<Postgres>::encode(self.count() - EPOCH, to)
+    }
+}
+
+impl Decode<'_, Postgres> for Micros {
+    fn decode(value: PgValueRef<'_>) -> std::result::Result<Micros, BoxDynError> {
+        let count = <i64 as Decode<Postgres>>::decode(value)?;
+        Ok(Micros::new(count.saturating_add(EPOCH)))
+    }
+}

@@ -1,0 +1,74 @@
+//! Why a call to a store failed.
+
+use std::error::Error;
+use std::fmt;
+
+pub(super) type Result<T> = std::result::Result<T, StoreError>;
+
+/// Why a call to a [`Store`](super::Store) failed. It never holds a password.
+#[derive(Debug)]
+pub struct StoreError(Box<Kind>);
+
+#[derive(Debug)]
+enum Kind {
+    Invalid(String),
+    NewerSchema { found: i64, known: usize },
+    Database(sqlx::Error),
+}
+
+impl StoreError {
+    pub(super) fn invalid(why: impl Into<String>) -> StoreError {
+        StoreError(Box::new(Kind::Invalid(why.into())))
+    }
+
+    pub(super) fn newer_schema(found: i64, known: usize) -> StoreError {
+        StoreError(Box::new(Kind::NewerSchema { found, known }))
+    }
+
+    /// Whether a job, a name or a URL was refused. The same call would be refused again.
+    pub fn is_invalid(&self) -> bool {
+        matches!(*self.0, Kind::Invalid(_))
+    }
+
+    /// Whether the database was set up by a later release of this crate.
+    pub fn is_newer_schema(&self) -> bool {
+        matches!(*self.0, Kind::NewerSchema { .. })
+    }
+
+    /// Whether the database failed or could not be reached. The [`source`](Error::source) is then
+    /// a [`sqlx::Error`].
+    ///
+    /// If the connection broke during the commit, the change may have been saved all the same.
+    pub fn is_database(&self) -> bool {
+        matches!(*self.0, Kind::Database(_))
+    }
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> StoreError {
+        StoreError(Box::new(Kind::Database(error)))
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.0 {
+            Kind::Invalid(why) => f.write_str(why),
+            Kind::NewerSchema { found, known } => write!(
+                f,
+                "the job store has schema version {found}, but this release of tickwheel knows \
+                 only version {known}; upgrade it"
+            ),
+            Kind::Database(error) => write!(f, "the job store's database failed: {error}"),
+        }
+    }
+}
+
+impl Error for StoreError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match &*self.0 {
+            Kind::Database(error) => Some(error),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Jobs that are kept in SQLite or PostgreSQL: they survive restarts, any process can edit them,
+//! and any number of workers share them.
+//!
+//! A [`StoredJob`] is data: a name, the name of a handler, JSON arguments and a schedule. A
+//! [`Worker`] has the handlers. It claims the jobs that are due and runs them on a
+//! [`Scheduler`](crate::Scheduler), under its limit and with its events.
+//!
+//! ```no_run
+//! use tickwheel::store::{Store, StoredJob};
+//! use tickwheel::{Schedule, Scheduler};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let store = Store::open("sqlite://jobs.db").await?;
+//! let mornings = Schedule::cron("TZ=Europe/Berlin 30 9 * * MON-FRI")?;
+//! store.upsert(StoredJob::new("report/acme", "report", mornings).args("acme")).await?;
+//!
+//! let scheduler = Scheduler::new(16);
+//! let worker = store
+//!     .worker(&scheduler)
+//!     .handler("report", |customer: String, _run| async move {
+//!         Ok(format!("sent to {customer}"))
+//!     })
+//!     .start()
+//!     .await?;
+//!
+//! tokio::signal::ctrl_c().await?;
+//! worker.shutdown().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Each slot is claimed once, and the runs of one job never overlap. A run that a crash cuts off
+//! is repeated, with the same [`idempotency_key`](crate::Run::idempotency_key).
+//!
+//! Stored jobs go by the database's clock, so they do not follow Tokio's paused time.
+
+// `row` makes every decision, as pure changes to a job's row. `db` holds the SQL. `front` and
+// `worker` join the two: each locks rows, changes them and writes them back in one transaction.
+mod db;
+mod error;
+mod front;
+mod job;
+mod micros;
+mod row;
+mod status;
+mod timing;
+mod worker;
+
+pub use serde_json;
+pub use sqlx;
+
+pub use error::StoreError;
+pub use front::Store;
+pub use job::StoredJob;
+pub use status::{RunRecord, StoredStatus};
+pub use worker::{HandlerError, Worker, WorkerBuilder};
+
+/// The longest name of a job or a handler. PostgreSQL can index about five times as much.
+const MAX_NAME_BYTES: usize = 512;
+
+/// The most JSON in a job's arguments, and in a run's result.
+const MAX_JSON_BYTES: usize = 1 << 20;
+
+/// A number from 0 to 2⁶², which leaves room to count up from it.
+fn random() -> i64 {
+    use std::hash::{BuildHasher, RandomState};
+    (RandomState::new().hash_one(()) >> 2) as i64
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/stored-jobs.md")]
+struct Manual;

@@ -1,0 +1,131 @@
+//! A job's row, and every change to it. Pure: the database's time is an argument, and `Plan`
+//! decides the slots.
+//!
+//! ```text
+//!            begin                    lease
+//! waiting ──────────▶ run in flight ──────────▶ leased
+//!  ▲   │              (`run_slot`)  ◀────────── (`lease`)
+//!  │   └─▶ finished         │        end: to be retried, or cut off
+//!  └────────────────────────┘
+//!    end: done or given up; or the first attempt was handed back
+//! ```
+
+mod edit;
+mod run;
+
+pub(super) use run::{Ending, Entry};
+
+use super::micros::Micros;
+use super::timing::Timing;
+use crate::schedule::Plan;
+use crate::time::Time;
+
+/// The columns that an upsert sets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Definition {
+    pub(super) handler: String,
+    pub(super) schedule: String,
+    pub(super) options: String,
+    pub(super) args: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Row {
+    pub(super) name: String,
+    /// Random, so that a job is not taken for an earlier one of its name.
+    pub(super) id: i64,
+    /// Counts the writes from a random start. A write is refused unless it follows the last one.
+    pub(super) revision: i64,
+    pub(super) definition: Definition,
+    pub(super) enabled: bool,
+    /// The row is kept only for its lease, so that a new job of this name waits for the old run.
+    pub(super) removed: bool,
+    /// The runs under earlier schedules, which `times` does not count.
+    pub(super) runs_before: i64,
+    pub(super) progress: Progress,
+}
+
+/// The columns that workers write.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Progress {
+    /// When a worker must next look at the row. A lease leaves it as it is.
+    pub(super) due_at: Option<Micros>,
+    pub(super) next_slot: Option<Micros>,
+    /// Extra runs that were asked for and have not begun.
+    pub(super) asked: i64,
+    pub(super) run_slot: Option<Micros>,
+    /// The attempts at the run in flight that have ended.
+    pub(super) attempts: i64,
+    /// Those of them that failed.
+    pub(super) errors: i64,
+    /// Those of them whose lease ran out.
+    pub(super) crashes: i64,
+    pub(super) runs: i64,
+    pub(super) failures: i64,
+    pub(super) skipped: i64,
+    /// How many entries its history has ever had.
+    pub(super) entries: i64,
+    pub(super) problem: Option<String>,
+    /// Set only for a one-shot.
+    pub(super) finished_at: Option<Micros>,
+    /// The revision at which the job was claimed.
+    pub(super) lease: Option<i64>,
+    pub(super) leased_at: Option<Micros>,
+    pub(super) lease_until: Option<Micros>,
+}
+
+impl Row {
+    pub(super) fn timing(&self) -> Result<Timing, String> {
+        Timing::read(&self.definition.schedule, &self.definition.options, self.id)
+    }
+
+    pub(super) fn is_leased(&self, now: Micros) -> bool {
+        self.progress.lease_until.is_some_and(|until| until > now)
+    }
+
+    /// When the slot after the run in flight is due.
+    pub(super) fn next_due(&self, timing: &Timing, now: Micros) -> Option<Micros> {
+        Micros::at(self.plan(timing, now).next_due()?.time)
+    }
+
+    fn plan(&self, timing: &Timing, now: Micros) -> Plan {
+        let progress = &self.progress;
+        Plan::restore(
+            timing.schedule.clone(),
+            timing.policy.clone(),
+            progress.next_slot.map_or(Time::NEVER, Micros::time),
+            count(progress.runs.saturating_sub(self.runs_before)),
+            progress.run_slot.is_some(),
+            now.as_now(),
+        )
+    }
+
+    /// Takes over the plan's next slot, and what follows from it.
+    fn follow(&mut self, plan: &Plan, now: Micros) {
+        let progress = &mut self.progress;
+        let due = plan.next_due().and_then(|due| Micros::at(due.time));
+        progress.next_slot = due.and(Micros::at(plan.next_slot()));
+        if progress.run_slot.is_some() {
+            return;
+        }
+        progress.due_at = match progress.asked {
+            ..=0 => due,
+            _ => Some(due.map_or(now, |due| due.min(now))),
+        };
+        let is_finished = progress.due_at.is_none() && plan.schedule().is_once();
+        progress.finished_at = is_finished.then_some(now);
+    }
+
+    fn refresh(&mut self, timing: &Timing, now: Micros) {
+        self.follow(&self.plan(timing, now), now);
+    }
+}
+
+/// Reads a counter, which plain SQL may have left negative.
+pub(super) fn count(column: i64) -> u64 {
+    column.try_into().unwrap_or(0)
+}
+
+fn increment(counter: &mut i64) {
+    *counter = counter.saturating_add(1);
+}
