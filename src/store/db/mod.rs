@@ -47,6 +47,13 @@ pub(super) struct Dialect {
     migrations: &'static [&'static str],
 }
 
+impl Dialect {
+    /// Whether two transactions can write at once.
+    pub(super) fn has_row_locks(&self) -> bool {
+        !self.lock.is_empty()
+    }
+}
+
 pub(super) struct Database {
     backend: Backend,
     /// Wakes the workers of this process.

@@ -1,10 +1,10 @@
 //! The jobs that a worker holds, from their claim until their result is written.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::Instant;
@@ -65,11 +65,13 @@ pub(super) struct RunResult {
     pub(super) value: Option<Kept>,
 }
 
+/// Yields a claim's name when its job has ended.
+type Ending = Pin<Box<dyn Future<Output = Arc<str>> + Send + Sync>>;
+
 #[derive(Default)]
 pub(super) struct Claims {
     active: HashMap<Arc<str>, Active>,
-    /// Yields each active claim's name when its job has ended.
-    ending: FuturesUnordered<BoxFuture<'static, Arc<str>>>,
+    ending: FuturesUnordered<Ending>,
     ended: VecDeque<Ended>,
     /// Keeps the names of stored jobs apart from those in the scheduler's own registry.
     registry: Arc<Registry>,
@@ -191,8 +193,8 @@ impl Claims {
         self.active.contains_key(name)
     }
 
-    pub(super) fn has_ended(&self) -> bool {
-        !self.ended.is_empty()
+    pub(super) fn unwritten(&self) -> usize {
+        self.ended.len()
     }
 
     /// The oldest results, as many as one turn can write.

@@ -21,6 +21,9 @@ const MAX_HELD: usize = 10_000;
 /// How long the first result of a batch waits for the others, to share their commit.
 const LINGER: Duration = Duration::from_millis(3);
 
+/// From this many results and claims, a second connection gains more than its commit costs.
+const SPLIT: usize = 64;
+
 /// The wait when all that is due is locked by other processes.
 const CONTENDED: Duration = Duration::from_millis(20);
 
@@ -129,9 +132,11 @@ impl<'a> Driver<'a> {
         self.renew_at = survey.good_until.map(|time| self.renewal_for(time));
         let has_come = |time: Option<Instant>| time.is_some_and(|time| time <= now);
         let renew = has_come(self.renew_at);
-        let writes = renew || self.claims.has_ended() || (room > 0 && has_come(self.claim_at));
+        let results = self.claims.unwritten();
+        let writes = renew || results > 0 || (room > 0 && has_come(self.claim_at));
         let agenda = Agenda {
             access: if writes { Access::Write } else { Access::Read },
+            write_results: true,
             room,
             renew,
             find_removed: survey.good_until.is_some() && self.find_removed_at <= now,
@@ -141,13 +146,30 @@ impl<'a> Driver<'a> {
             self.find_removed_at = now + POLL;
         }
         self.wake_ups.mark_unchanged();
-        let report = patiently(turn::take(setup, &mut self.claims, agenda)).await?;
-        self.claim_at = match report.is_contended {
-            true => Some(Instant::now() + CONTENDED),
-            false => report.first_due,
-        };
+        // A claim that ran beside a renewal could take this worker's own leases for lost.
+        if results.min(room) >= SPLIT && !renew && setup.database.dialect().has_row_locks() {
+            return self.take_split_turn(agenda).await;
+        }
+        let report = patiently(turn::take(setup, &self.claims, agenda)).await?;
         self.follow(report);
         Ok(())
+    }
+
+    /// Writes the results on one connection while it claims on another.
+    async fn take_split_turn(&mut self, agenda: Agenda) -> Result<()> {
+        let take = |agenda| patiently(turn::take(self.setup, &self.claims, agenda));
+        let (written, claimed) = tokio::join!(
+            take(Agenda { room: 0, ..agenda }),
+            take(Agenda {
+                write_results: false,
+                ..agenda
+            }),
+        );
+        let written = written.map(|report| self.follow(report));
+        self.follow(claimed?);
+        // The claim could not see the next slots of the jobs that were being written.
+        self.claim_at = Some(Instant::now());
+        written
     }
 
     /// How many more jobs the scheduler could start soon.
@@ -169,6 +191,10 @@ impl<'a> Driver<'a> {
         let setup = self.setup;
         // Runs stop a little before the database lets anyone else have their jobs.
         let good_until = report.began + setup.lease * 9 / 10;
+        self.claim_at = match report.is_contended {
+            true => Some(Instant::now() + CONTENDED),
+            false => report.first_due,
+        };
         self.claims.forget_results(report.written);
         if let Some(renewed) = report.renewed {
             self.claims.renew(&renewed, good_until);
@@ -208,13 +234,13 @@ impl<'a> Driver<'a> {
 
     /// Waits until there is reason for another turn.
     async fn rest(&mut self) {
-        if self.claims.has_ended() || (self.is_stopping && self.claims.len() == 0) {
+        if self.claims.unwritten() > 0 || (self.is_stopping && self.claims.len() == 0) {
             return;
         }
-        // Under a backlog the next turn is due at once, and is worth more with results to write.
-        if self.last_batch > 1 {
+        // After a claim the next turn is due at once, and is worth more with results to write.
+        if self.last_batch > 0 {
             let _ = timeout(LINGER, self.claims.gather(self.last_batch)).await;
-            if self.claims.has_ended() {
+            if self.claims.unwritten() > 0 {
                 return;
             }
         }

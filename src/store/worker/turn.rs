@@ -16,8 +16,10 @@ use crate::store::timing::Timing;
 use crate::{Event, Outcome};
 
 /// What a turn is to do. One that only reads just looks for what is due.
+#[derive(Clone, Copy)]
 pub(super) struct Agenda {
     pub(super) access: Access,
+    pub(super) write_results: bool,
     /// The most jobs to claim.
     pub(super) room: usize,
     pub(super) renew: bool,
@@ -60,7 +62,7 @@ struct Settlement {
     event: Option<Event>,
 }
 
-pub(super) async fn take(setup: &Setup, claims: &mut Claims, agenda: Agenda) -> Result<Report> {
+pub(super) async fn take(setup: &Setup, claims: &Claims, agenda: Agenda) -> Result<Report> {
     let mut tx = setup.database.begin(agenda.access).await?;
     let began = Instant::now();
     let mut turn = Turn {
@@ -81,7 +83,7 @@ pub(super) async fn take(setup: &Setup, claims: &mut Claims, agenda: Agenda) -> 
             events: Vec::new(),
         },
     };
-    let results = Vec::from_iter(claims.results());
+    let results = Vec::from_iter(claims.results().take_while(|_| agenda.write_results));
     turn.write_results(&results).await?;
     if agenda.renew {
         let leases = claims.leases(results.len());
@@ -198,7 +200,7 @@ impl Turn<'_> {
     }
 
     /// Shares `room` among the handlers, so that one's backlog does not starve the others.
-    async fn claim(&mut self, handlers: &[String], room: usize, claims: &mut Claims) -> Result<()> {
+    async fn claim(&mut self, handlers: &[String], room: usize, claims: &Claims) -> Result<()> {
         let mut put_off = Vec::new();
         let mut long_args = 0;
         for (index, handler) in handlers.iter().enumerate() {

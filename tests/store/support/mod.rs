@@ -1,0 +1,143 @@
+//! What the tests share.
+
+mod flaky;
+mod site;
+
+use std::io::Write;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use tickwheel::jiff::Timestamp;
+use tickwheel::store::{RunRecord, Store, StoredJob, StoredStatus, Worker, WorkerBuilder};
+use tickwheel::{Run, Schedule, Scheduler, State};
+use tokio::sync::Semaphore;
+
+pub use flaky::{Fault, Flaky};
+pub use site::Site;
+
+pub const HOUR: Duration = Duration::from_secs(3600);
+pub const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// A lease that a loaded machine can keep, and that a test can wait out.
+pub const LEASE: Duration = Duration::from_secs(2);
+
+pub fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// The present, in the precision that is stored.
+pub fn now() -> Timestamp {
+    Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap()
+}
+
+/// A job for the handler `work`.
+pub fn job(name: &str, schedule: impl Into<Schedule>) -> StoredJob {
+    StoredJob::new(name, "work", schedule)
+}
+
+/// A one-shot that is due.
+pub fn due(name: &str) -> StoredJob {
+    job(name, Schedule::once(now()))
+}
+
+#[track_caller]
+pub fn until(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    let (caller, give_up) = (std::panic::Location::caller(), Instant::now() + ms(60_000));
+    async move {
+        while !condition().await {
+            assert!(Instant::now() < give_up, "waited in vain at {caller}");
+            tokio::time::sleep(ms(15)).await;
+        }
+    }
+}
+
+pub async fn status(store: &Store, name: &str) -> StoredStatus {
+    store.get(name).await.unwrap().expect("the job exists")
+}
+
+/// Waits for the job to finish, and returns its history from the start.
+pub async fn finished(store: &Store, name: &str) -> Vec<RunRecord> {
+    until(async || status(store, name).await.state == State::Finished).await;
+    let mut history = store.runs(name, usize::MAX).await.unwrap();
+    history.reverse();
+    history
+}
+
+/// Sees a new job through, which shows that a worker has had its chance at all earlier ones.
+pub async fn let_workers_look(store: &Store) {
+    store.upsert(due("marker")).await.unwrap();
+    finished(store, "marker").await;
+    store.remove("marker").await.unwrap();
+}
+
+/// A handler `work` that notes its runs. Those whose argument is `true` wait at a gate.
+#[derive(Clone)]
+pub struct Probe {
+    runs: Arc<Mutex<Vec<Run>>>,
+    gate: Arc<Semaphore>,
+}
+
+impl Probe {
+    pub fn new() -> Probe {
+        Probe {
+            runs: Arc::default(),
+            gate: Arc::new(Semaphore::new(0)),
+        }
+    }
+
+    pub fn on(&self, store: &Store, scheduler: &Scheduler) -> WorkerBuilder {
+        let probe = self.clone();
+        store
+            .worker(scheduler)
+            .handler("work", move |waits: Option<bool>, run: Run| {
+                let probe = probe.clone();
+                async move {
+                    probe.runs.lock().unwrap().push(run);
+                    if waits == Some(true) {
+                        let _closed = probe.gate.acquire().await;
+                    }
+                    Ok(())
+                }
+            })
+    }
+
+    pub async fn start(&self, store: &Store) -> Worker {
+        self.on(store, &Scheduler::new(8)).start().await.unwrap()
+    }
+
+    pub fn open_gate(&self) {
+        self.gate.close();
+    }
+
+    pub fn runs(&self, name: &str) -> Vec<Run> {
+        let runs = self.runs.lock().unwrap();
+        Vec::from_iter(runs.iter().filter(|run| run.name() == Some(name)).cloned())
+    }
+
+    pub fn total(&self) -> usize {
+        self.runs.lock().unwrap().len()
+    }
+
+    pub async fn first_run(&self, name: &str) -> Run {
+        until(async || !self.runs(name).is_empty()).await;
+        self.runs(name).remove(0)
+    }
+}
+
+/// What every test has logged, at the level of a warning or above, since the first call.
+pub fn logs() -> String {
+    static LOGS: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+    static INSTALLED: OnceLock<()> = OnceLock::new();
+    struct Sink;
+    impl Write for Sink {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            LOGS.lock().unwrap().write(bytes)
+        }
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+    INSTALLED.get_or_init(|| subscriber.with_writer(|| Sink).init());
+    String::from_utf8_lossy(&LOGS.lock().unwrap()).into_owned()
+}
