@@ -62,10 +62,10 @@ const MAX_NAME_BYTES: usize = 512;
 /// The most JSON in a job's arguments, and in a run's result.
 const MAX_JSON_BYTES: usize = 1 << 20;
 
-/// A number from 0 to 2⁶², which leaves room to count up from it.
+/// A number that is not negative.
 fn random() -> i64 {
     use std::hash::{BuildHasher, RandomState};
-    (RandomState::new().hash_one(()) >> 2) as i64
+    (RandomState::new().hash_one(()) >> 1) as i64
 }
 
 #[cfg(doctest)]

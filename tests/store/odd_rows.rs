@@ -130,4 +130,11 @@ async fn a_row_deleted_by_hand_leaves_nothing_in_the_way(site: Site) {
         );
         site.sql("DELETE FROM tickwheel.jobs").await;
     }
+    store
+        .upsert(StoredJob::new("b", "echo", Schedule::once(now() + DAY)).args(2))
+        .await
+        .unwrap();
+    site.sql("UPDATE tickwheel.jobs SET name = 'a'").await;
+    site.pass(DAY).await;
+    finished(&store, "a").await;
 }

@@ -142,9 +142,9 @@ async fn version_1_opens_whole(site: Site) {
         store.upsert(job.start_at(future)).await.unwrap();
     }
     assert_eq!(
-        site.number("SELECT max(revision) FROM tickwheel.jobs")
+        site.number("SELECT count(*) FROM tickwheel.jobs WHERE revision <> 1")
             .await,
-        1
+        0
     );
 
     let probe = Probe::new();

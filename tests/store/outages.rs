@@ -114,3 +114,53 @@ async fn a_shutdown_during_an_outage_ends(site: Site) {
     probe.start(&watcher).await;
     assert_eq!(finished(&watcher, "a").await.len(), 2);
 }
+
+#[cfg(feature = "postgres")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a server: run scripts/with-postgres"]
+async fn postgres_frees_a_row_that_a_vanished_process_has_locked() {
+    let site = Site::postgres().await;
+    let store = site.open().await;
+    store.upsert(due("a")).await.unwrap();
+    for step in 0.. {
+        let (editor, flaky) = Flaky::open(&site).await;
+        flaky.fail_step(step, Fault::Hang);
+        let _ = tokio::time::timeout(ms(100), editor.set_enabled("a", true)).await;
+        let lock = "SELECT name FROM tickwheel.jobs FOR UPDATE NOWAIT";
+        if site.try_sql(lock).await.is_err() {
+            break;
+        }
+        assert!(step < 50, "the row was never locked");
+    }
+    Probe::new().start(&store).await;
+    assert_eq!(finished(&store, "a").await.len(), 1);
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a server: run scripts/with-postgres"]
+async fn postgres_edits_notify_and_workers_listen_again() {
+    let site = Site::postgres().await;
+    let store = site.open().await;
+    Probe::new().start(&store).await;
+    let listeners =
+        "FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'";
+    let newest = async || {
+        site.number(&format!("SELECT coalesce(max(pid), 0)::bigint {listeners}"))
+            .await
+    };
+    until(async || newest().await != 0).await;
+    let first = newest().await;
+    site.sql(&format!("SELECT pg_terminate_backend(pid) {listeners}"))
+        .await;
+    until(async || ![0, first].contains(&newest().await)).await;
+
+    let listener = tickwheel::store::sqlx::postgres::PgListener::connect(&site.url).await;
+    let mut listener = listener.unwrap();
+    listener.listen("tickwheel").await.unwrap();
+    store.upsert(due("a")).await.unwrap();
+    tokio::time::timeout(ms(60_000), listener.recv())
+        .await
+        .unwrap()
+        .unwrap();
+}

@@ -69,11 +69,12 @@ impl Tx<'_> {
         keep: i64,
     ) -> Result<()> {
         let rows = Vec::from_iter(entries.iter().flat_map(values));
+        // Plain SQL can make two entries clash, which must not fail the batch for good.
         let sql = format!(
-            "INSERT INTO tickwheel.runs ({}) SELECT * FROM batch",
+            "INSERT INTO tickwheel.runs ({}) SELECT * FROM batch WHERE true ON CONFLICT DO NOTHING",
             COLUMNS.join(", ")
         );
-        self.fetch_with(&COLUMNS, &rows, &sql).await?;
+        self.run_with(&COLUMNS, &rows, &sql).await?;
 
         let full = entries.iter().filter(|entry| entry.position > keep);
         let cuts =
@@ -83,9 +84,7 @@ impl Tx<'_> {
                        SELECT job, entry FROM batch CROSS JOIN tickwheel.runs
                        WHERE job = batch.name AND entry <= batch.cut
                    )";
-        self.fetch_with(&["name", "cut"], &cuts, sql)
-            .await
-            .map(drop)
+        self.run_with(&["name", "cut"], &cuts, sql).await.map(drop)
     }
 
     pub(in crate::store) async fn history(
@@ -97,13 +96,13 @@ impl Tx<'_> {
             "SELECT {} FROM tickwheel.runs WHERE job = $1 ORDER BY entry DESC LIMIT $2",
             COLUMNS.join(", ")
         );
-        let rows = self.fetch(&sql, &[job.into(), limit.into()]).await?;
+        let rows = self.run(&sql, &[job.into(), limit.into()]).await?.rows;
         rows.iter().map(read).collect()
     }
 
     pub(in crate::store) async fn delete_history(&mut self, jobs: &[&str]) -> Result<()> {
         let jobs = Vec::from_iter(jobs.iter().map(|&job| job.into()));
         let sql = "DELETE FROM tickwheel.runs WHERE job IN (SELECT name FROM batch)";
-        self.fetch_with(&["name"], &jobs, sql).await.map(drop)
+        self.run_with(&["name"], &jobs, sql).await.map(drop)
     }
 }

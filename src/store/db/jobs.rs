@@ -8,6 +8,7 @@ use super::{Cells, Tx, Value};
 use crate::store::StoredStatus;
 use crate::store::error::Result;
 use crate::store::micros::Micros;
+use crate::store::random;
 use crate::store::row::{Definition, Progress, Row};
 
 /// The columns that only users write, but for `args`.
@@ -27,9 +28,8 @@ macro_rules! progress_columns {
         /// The columns that every write has: the two that find the row, and then its progress.
         const WRITTEN: &[&str] = &["name", "revision", $(stringify!($column)),*];
 
-        fn written(row: &Row) -> [Value<'_>; WRITTEN.len()] {
-            let revision = row.revision.wrapping_add(1).into();
-            [row.name.as_str().into(), revision, $(row.progress.$column$(.$borrow())?.into()),*]
+        fn written(row: &Row, revision: i64) -> [Value<'_>; WRITTEN.len()] {
+            [row.name.as_str().into(), revision.into(), $(row.progress.$column$(.$borrow())?.into()),*]
         }
 
         fn read_progress(cells: &mut Reader<'_>) -> Result<Progress> {
@@ -93,7 +93,7 @@ impl Tx<'_> {
     pub(in crate::store) async fn lock_job(&mut self, name: &str) -> Result<Option<Row>> {
         let (columns, lock) = (&*COLUMNS, self.dialect().lock);
         let sql = format!("SELECT {columns}, args FROM tickwheel.jobs WHERE name = $1 {lock}");
-        Ok(read_rows(&self.fetch(&sql, &[name.into()]).await?)?.pop())
+        Ok(read_rows(&self.run(&sql, &[name.into()]).await?.rows)?.pop())
     }
 
     /// Inserts or replaces the whole row. `false` if another write came first.
@@ -103,11 +103,11 @@ impl Tx<'_> {
             let parameters = Vec::from_iter((1..=columns.len()).map(|n| format!("${n}")));
             format!(
                 "INSERT INTO tickwheel.jobs AS job ({}) VALUES ({})
-                 ON CONFLICT (name) DO UPDATE SET {} WHERE job.revision = excluded.revision - 1
-                 RETURNING name",
+                 ON CONFLICT (name) DO UPDATE SET {} WHERE job.revision = ${}",
                 columns.join(", "),
                 parameters.join(", "),
                 assignments(&columns[1..], "excluded"),
+                columns.len() + 1,
             )
         });
         let declared = [
@@ -120,33 +120,51 @@ impl Tx<'_> {
             row.definition.options.as_str().into(),
             row.definition.args.as_str().into(),
         ];
-        let values = [&written(row)[..], &declared].concat();
-        Ok(!self.fetch(&SQL, &values).await?.is_empty())
+        let values = [
+            &written(row, random())[..],
+            &declared,
+            &[row.revision.into()],
+        ]
+        .concat();
+        Ok(self.run(&SQL, &values).await?.changed == 1)
     }
 
-    /// Writes the progress of each row that nobody has written since it was read, and returns the
-    /// names of those.
+    /// Writes the progress of each row that nobody has written since it was read, as `revision`.
+    /// Returns the names of the others.
     pub(in crate::store) async fn put_progress(
         &mut self,
         rows: &[&Row],
+        revision: i64,
     ) -> Result<HashSet<String>> {
         static SQL: LazyLock<String> = LazyLock::new(|| {
             format!(
                 "UPDATE tickwheel.jobs SET {} FROM batch
-                 WHERE tickwheel.jobs.name = batch.name
-                   AND tickwheel.jobs.revision = batch.revision - 1
-                 RETURNING tickwheel.jobs.name",
+                 WHERE tickwheel.jobs.name = batch.name AND tickwheel.jobs.revision = batch.known",
                 assignments(&WRITTEN[1..], "batch"),
             )
         });
-        let values = Vec::from_iter(rows.iter().copied().flat_map(written));
-        read_names(&self.fetch_with(WRITTEN, &values, &SQL).await?)
+        let columns = [WRITTEN, &["known"]].concat();
+        let mut values = Vec::with_capacity(rows.len() * columns.len());
+        for row in rows {
+            values.extend(written(row, revision));
+            values.push(row.revision.into());
+        }
+        if self.run_with(&columns, &values, &SQL).await?.changed == rows.len() as u64 {
+            return Ok(HashSet::new());
+        }
+        let wanted = rows
+            .iter()
+            .flat_map(|row| [row.name.as_str().into(), revision.into()]);
+        let wanted = Vec::from_iter(wanted);
+        let sql = "SELECT job FROM batch
+                   WHERE (SELECT revision FROM tickwheel.jobs WHERE name = job) IS DISTINCT FROM wanted";
+        read_names(&self.run_with(&["job", "wanted"], &wanted, sql).await?.rows)
     }
 
     pub(in crate::store) async fn delete_jobs(&mut self, names: &[&str]) -> Result<()> {
         let names = Vec::from_iter(names.iter().map(|&name| name.into()));
         let sql = "DELETE FROM tickwheel.jobs WHERE name IN (SELECT name FROM batch)";
-        self.fetch_with(&["name"], &names, sql).await.map(drop)
+        self.run_with(&["name"], &names, sql).await.map(drop)
     }
 
     /// When each of the handlers that has a job to claim has its first.
@@ -166,7 +184,7 @@ impl Tx<'_> {
             claimable("batch.wanted", "batch.now"),
         );
         let mut firsts = Vec::new();
-        for row in self.fetch_with(&["wanted", "now"], &values, &sql).await? {
+        for row in self.run_with(&["wanted", "now"], &values, &sql).await?.rows {
             let mut cells = row.reader();
             if let Some(due) = cells.take()? {
                 firsts.push((due, cells.take()?));
@@ -190,7 +208,7 @@ impl Tx<'_> {
             self.dialect().lock_free,
         );
         let values = [handler.into(), now.into(), limit.into()];
-        read_rows(&self.fetch(&sql, &values).await?)
+        read_rows(&self.run(&sql, &values).await?.rows)
     }
 
     /// Extends each lease, given with its job's name, that nobody has taken. Returns their names.
@@ -210,13 +228,13 @@ impl Tx<'_> {
         let sql = "UPDATE tickwheel.jobs SET lease_until = batch.until FROM batch
                    WHERE name = batch.job AND lease = batch.held RETURNING name";
         let columns = ["job", "held", "until"];
-        read_names(&self.fetch_with(&columns, &values, sql).await?)
+        read_names(&self.run_with(&columns, &values, sql).await?.rows)
     }
 
     /// The jobs that were removed during a run.
     pub(in crate::store) async fn removed_jobs(&mut self) -> Result<Vec<String>> {
         let sql = "SELECT name FROM tickwheel.jobs WHERE removed";
-        read_names(&self.fetch(sql, &[]).await?)
+        read_names(&self.run(sql, &[]).await?.rows)
     }
 
     pub(in crate::store) async fn status(&mut self, name: &str) -> Result<Option<StoredStatus>> {
@@ -247,8 +265,9 @@ impl Tx<'_> {
             *COLUMNS,
         );
         let rows = self
-            .fetch(&sql, &[now.into(), name.into(), limit.into()])
-            .await?;
+            .run(&sql, &[now.into(), name.into(), limit.into()])
+            .await?
+            .rows;
         let read = |row: &Cells| {
             let mut cells = row.reader();
             Ok(StoredStatus::new(read_row(&mut cells)?, cells.take()?, now))

@@ -30,7 +30,7 @@ use tokio::sync::watch;
 
 use super::error::{Result, StoreError};
 use super::micros::Micros;
-use value::{Cells, Value};
+use value::{Answer, Batch, Cells, Value};
 
 /// The SQL that differs between the databases.
 pub(super) struct Dialect {
@@ -183,22 +183,23 @@ impl Tx<'_> {
         self.database.dialect()
     }
 
-    async fn fetch(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Vec<Cells>> {
-        either!(&mut self.session, Session(session) => session.fetch(sql, values).await)
+    async fn run(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Answer> {
+        either!(&mut self.session, Session(session) => session.run(sql, values).await)
     }
 
     /// Runs `sql` with a table `batch` that has these `columns`. `values` holds its rows, one
     /// after another. They may be split over several statements.
-    async fn fetch_with(
+    async fn run_with(
         &mut self,
         columns: &[&str],
         values: &[Value<'_>],
         sql: &str,
-    ) -> Result<Vec<Cells>> {
+    ) -> Result<Answer> {
         if values.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Answer::default());
         }
-        either!(&mut self.session, Session(session) => session.fetch_with(columns, values, sql).await)
+        let batch = Batch { columns, values };
+        either!(&mut self.session, Session(session) => session.run_with(batch, sql).await)
     }
 
     async fn run_script(&mut self, sql: &'static str) -> Result<()> {

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::types::Oid;
@@ -13,11 +14,12 @@ use sqlx::postgres::{
 };
 use sqlx::query::Query;
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Decode, Encode, PgPool, Postgres, Transaction, Type,
+    AssertSqlSafe, ConnectOptions, Connection, Decode, Either, Encode, Executor, PgPool, Postgres,
+    Transaction, Type,
 };
 use tokio::sync::watch;
 
-use super::{Access, Cells, Dialect, Value};
+use super::{Access, Answer, Batch, Cells, Dialect, Value};
 use crate::store::error::{Result, StoreError};
 use crate::store::micros::Micros;
 
@@ -160,57 +162,71 @@ async fn relay(pool: &PgPool, wake: &watch::Sender<()>) -> sqlx::Result<Infallib
     }
 }
 
+type PgQuery<'q> = Query<'q, Postgres, PgArguments>;
+
+fn bind<'q>(query: PgQuery<'q>, value: Value<'_>) -> PgQuery<'q> {
+    match value {
+        Value::Bool(value) => query.bind(value),
+        Value::Int(value) => query.bind(value),
+        Value::Time(value) => query.bind(value),
+        Value::Text(value) => query.bind(value),
+    }
+}
+
 impl Session<'_> {
     pub(super) async fn now(&mut self) -> Result<Micros> {
         let now = sqlx::query_scalar("SELECT clock_timestamp()");
         Ok(now.fetch_one(&mut *self.tx).await?)
     }
 
-    pub(super) async fn fetch(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Vec<Cells>> {
+    pub(super) async fn run(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Answer> {
         let query = sqlx::query(AssertSqlSafe(sql));
-        let query = values.iter().fold(query, |query, value| match *value {
-            Value::Bool(value) => query.bind(value),
-            Value::Int(value) => query.bind(value),
-            Value::Time(value) => query.bind(value),
-            Value::Text(value) => query.bind(value),
-        });
-        self.run(query).await
+        self.answer(values.iter().copied().fold(query, bind)).await
     }
 
-    /// Sends each column as one array, so there is one statement for any number of rows.
-    pub(super) async fn fetch_with(
-        &mut self,
-        columns: &[&str],
-        values: &[Value<'_>],
-        sql: &str,
-    ) -> Result<Vec<Cells>> {
-        let (names, width) = (columns.join(", "), columns.len());
-        let arrays = Vec::from_iter((1..=width).map(|n| format!("unnest(${n})"))).join(", ");
-        let sql = format!("WITH batch ({names}) AS (SELECT {arrays}) {sql}");
-        let mut query = sqlx::query(AssertSqlSafe(sql));
-        for (index, first) in values[..width].iter().enumerate() {
+    /// Sends each column as one array, so the number of rows has no limit.
+    pub(super) async fn run_with(&mut self, batch: Batch<'_>, sql: &str) -> Result<Answer> {
+        let constants = Vec::from_iter((0..batch.columns.len()).map(|index| batch.constant(index)));
+        let selected = (1..).zip(&constants).map(|(n, constant)| match constant {
+            Some(_) => format!("${n}"),
+            None => format!("unnest(${n})"),
+        });
+        let mut query = sqlx::query(AssertSqlSafe(format!(
+            "WITH batch ({}) AS (SELECT {}) {sql}",
+            batch.columns.join(", "),
+            Vec::from_iter(selected).join(", "),
+        )));
+        for (index, constant) in constants.into_iter().enumerate() {
             macro_rules! array {
-                ($variant:ident) => {{
-                    let column = values[index..].iter().step_by(width);
-                    query.bind(Vec::from_iter(column.map(|value| match *value {
-                        Value::$variant(value) => value,
-                        _ => unreachable!("a column has one type"),
-                    })))
-                }};
+                ($variant:ident) => {
+                    query.bind(Vec::from_iter(batch.column(index).map(
+                        |value| match value {
+                            Value::$variant(value) => value,
+                            _ => unreachable!("a column has one type"),
+                        },
+                    )))
+                };
             }
-            query = match first {
-                Value::Bool(_) => array!(Bool),
-                Value::Int(_) => array!(Int),
-                Value::Time(_) => array!(Time),
-                Value::Text(_) => array!(Text),
+            query = match (constant, batch.values[index]) {
+                (Some(value), _) => bind(query, value),
+                (None, Value::Bool(_)) => array!(Bool),
+                (None, Value::Int(_)) => array!(Int),
+                (None, Value::Time(_)) => array!(Time),
+                (None, Value::Text(_)) => array!(Text),
             };
         }
-        self.run(query).await
+        self.answer(query).await
     }
 
-    async fn run(&mut self, query: Query<'_, Postgres, PgArguments>) -> Result<Vec<Cells>> {
-        let rows = query.fetch_all(&mut *self.tx).await?;
-        Ok(rows.into_iter().map(Cells::Postgres).collect())
+    async fn answer(&mut self, query: PgQuery<'_>) -> Result<Answer> {
+        let (mut steps, mut answer) = (self.tx.fetch_many(query), Answer::default());
+        while let Some(step) = steps.try_next().await? {
+            match step {
+                Either::Left(done) => answer.changed += done.rows_affected(),
+                Either::Right(row) => answer.rows.push(Cells::Postgres(row)),
+            }
+        }
+        Ok(answer)
     }
 
     pub(super) async fn run_script(&mut self, sql: &'static str) -> Result<()> {
@@ -223,7 +239,7 @@ impl Session<'_> {
     }
 
     pub(super) async fn commit_and_notify(mut self) -> Result<()> {
-        self.fetch("SELECT pg_notify($1, '')", &[CHANNEL.into()])
+        self.run("SELECT pg_notify($1, '')", &[CHANNEL.into()])
             .await?;
         self.commit().await
     }

@@ -32,11 +32,11 @@ impl Database {
 impl Tx<'_> {
     async fn version(&mut self) -> Result<usize> {
         let dialect = self.dialect();
-        if self.fetch(dialect.find_schema, &[]).await?.is_empty() {
+        if self.run(dialect.find_schema, &[]).await?.rows.is_empty() {
             return Ok(0);
         }
         let sql = "SELECT coalesce(max(version), 0) FROM tickwheel.version";
-        let found: i64 = self.fetch(sql, &[]).await?[0].first()?;
+        let found: i64 = self.run(sql, &[]).await?.rows[0].first()?;
         let known = dialect.migrations.len();
         match usize::try_from(found) {
             Ok(version) if (1..=known).contains(&version) => Ok(version),

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use futures::TryStreamExt;
 use sqlx::error::BoxDynError;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous, SqliteValueRef};
-use sqlx::{AssertSqlSafe, Decode, Sqlite, SqlitePool, Transaction};
+use sqlx::{AssertSqlSafe, Decode, Either, Executor, Sqlite, SqlitePool, Transaction};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::{Access, Cells, Dialect, Value};
+use super::{Access, Answer, Batch, Cells, Dialect, Value};
 use crate::store::error::{Result, StoreError};
 use crate::store::micros::Micros;
 
@@ -27,11 +28,11 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// The primary result code `SQLITE_BUSY`.
 const BUSY: i32 = 5;
 
-/// The value of `PRAGMA synchronous` from which a commit survives power loss.
-const FULL: i64 = 2;
+/// The value of `PRAGMA synchronous` at which a commit survives power loss in every journal mode.
+const EXTRA: i64 = 3;
 
 /// The most rows in one statement, which keeps it far below the limit of 32,766 parameters.
-const MAX_ROWS: usize = 256;
+const MAX_ROWS: usize = Batch::LARGE;
 
 #[derive(Clone)]
 pub(super) struct Backend {
@@ -56,8 +57,10 @@ impl Backend {
             .parse()
             .map_err(|error| StoreError::invalid(format!("the SQLite URL is wrong: {error}")))?;
         let path = options.get_filename();
-        let folder = path.parent().filter(|folder| *folder != "");
-        if path == "" {
+        let folder = path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty());
+        if path.as_os_str().is_empty() {
             return Err(StoreError::invalid("the SQLite URL names no file"));
         } else if let Some(folder) = folder.filter(|folder| !folder.is_dir()) {
             let why = format!("the SQLite file's folder {folder:?} does not exist");
@@ -66,7 +69,7 @@ impl Backend {
         let options = options
             .create_if_missing(true)
             .busy_timeout(BUSY_TIMEOUT)
-            .synchronous(SqliteSynchronous::Full)
+            .synchronous(SqliteSynchronous::Extra)
             // Without this, macOS leaves a commit in the drive's cache.
             .pragma("fullfsync", "ON")
             .pragma("temp_store", "MEMORY")
@@ -116,12 +119,12 @@ impl Backend {
             Access::Read => None,
             Access::Write => Some(self.writer.lock().await),
         };
-        let lowered = Some(self.synchronous).filter(|&level| level < FULL && writer.is_some());
+        let lowered = Some(self.synchronous).filter(|&level| level < EXTRA && writer.is_some());
         // A transaction that reads first cannot wait for the write lock later.
         let statement = match (access, lowered) {
             (Access::Read, _) => "BEGIN",
             (Access::Write, None) => "BEGIN IMMEDIATE",
-            (Access::Write, Some(_)) => "PRAGMA synchronous = FULL; BEGIN IMMEDIATE",
+            (Access::Write, Some(_)) => "PRAGMA synchronous = EXTRA; BEGIN IMMEDIATE",
         };
         Ok(super::Session::Sqlite(Session {
             tx: self.pool.begin_with(statement).await?,
@@ -129,6 +132,30 @@ impl Backend {
             _writer: writer,
         }))
     }
+}
+
+/// The `WITH` clause for a batch, and its parameters.
+fn with_clause(batch: Batch<'_>) -> (String, Vec<Value<'_>>) {
+    let (mut selected, mut varying, mut parameters) = (Vec::new(), Vec::new(), Vec::new());
+    for index in 0..batch.columns.len() {
+        if let Some(value) = batch.constant(index) {
+            parameters.push(value);
+            selected.push("?".to_owned());
+        } else {
+            varying.push(index);
+            selected.push(format!("column{}", varying.len()));
+        }
+    }
+    let row = format!("({})", vec!["?"; varying.len()].join(","));
+    let clause = format!(
+        "WITH batch ({}) AS (SELECT {} FROM (VALUES {}))",
+        batch.columns.join(", "),
+        selected.join(", "),
+        vec![row.as_str(); batch.len()].join(","),
+    );
+    let rows = batch.values.chunks(batch.columns.len());
+    parameters.extend(rows.flat_map(|row| varying.iter().map(|&index| row[index])));
+    (clause, parameters)
 }
 
 fn is_busy(error: &sqlx::Error) -> bool {
@@ -144,7 +171,26 @@ impl Session<'_> {
         Ok(Micros::nearest(now.shifted(-999)))
     }
 
-    pub(super) async fn fetch(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Vec<Cells>> {
+    pub(super) async fn run(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Answer> {
+        let mut answer = Answer::default();
+        self.add(sql, values, &mut answer).await?;
+        Ok(answer)
+    }
+
+    pub(super) async fn run_with(&mut self, mut batch: Batch<'_>, sql: &str) -> Result<Answer> {
+        let mut answer = Answer::default();
+        while let Some(log) = batch.len().min(MAX_ROWS).checked_ilog2() {
+            // Powers of two make few enough statements for each to stay prepared.
+            let values;
+            (values, batch.values) = batch.values.split_at(batch.columns.len() << log);
+            let (clause, values) = with_clause(Batch { values, ..batch });
+            self.add(&format!("{clause} {sql}"), &values, &mut answer)
+                .await?;
+        }
+        Ok(answer)
+    }
+
+    async fn add(&mut self, sql: &str, values: &[Value<'_>], answer: &mut Answer) -> Result<()> {
         let query = sqlx::query(AssertSqlSafe(sql.replace("tickwheel.", "tickwheel_")));
         let query = values.iter().fold(query, |query, value| match *value {
             Value::Bool(value) => query.bind(value),
@@ -152,28 +198,14 @@ impl Session<'_> {
             Value::Time(value) => query.bind(value.map(Micros::count)),
             Value::Text(value) => query.bind(value),
         });
-        let rows = query.fetch_all(&mut *self.tx).await?;
-        Ok(rows.into_iter().map(Cells::Sqlite).collect())
-    }
-
-    pub(super) async fn fetch_with(
-        &mut self,
-        columns: &[&str],
-        mut values: &[Value<'_>],
-        sql: &str,
-    ) -> Result<Vec<Cells>> {
-        let row = format!("({})", vec!["?"; columns.len()].join(","));
-        let names = columns.join(", ");
-        let mut results = Vec::new();
-        while let Some(log) = (values.len() / columns.len()).min(MAX_ROWS).checked_ilog2() {
-            // Powers of two make few enough statements for each to stay prepared.
-            let rows = vec![row.as_str(); 1 << log];
-            let sql = format!("WITH batch ({names}) AS (VALUES {}) {sql}", rows.join(","));
-            let (chunk, rest) = values.split_at(rows.len() * columns.len());
-            results.append(&mut self.fetch(&sql, chunk).await?);
-            values = rest;
+        let mut steps = self.tx.fetch_many(query);
+        while let Some(step) = steps.try_next().await? {
+            match step {
+                Either::Left(done) => answer.changed += done.rows_affected(),
+                Either::Right(row) => answer.rows.push(Cells::Sqlite(row)),
+            }
         }
-        Ok(results)
+        Ok(())
     }
 
     pub(super) async fn run_script(&mut self, sql: impl sqlx::SqlSafeStr) -> Result<()> {

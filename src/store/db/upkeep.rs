@@ -20,14 +20,14 @@ impl Tx<'_> {
              )",
             self.dialect().lock_free,
         );
-        self.fetch(&sql, &[worker.into(), now.into()]).await?;
+        self.run(&sql, &[worker.into(), now.into()]).await?;
         let rows = handlers
             .iter()
             .flat_map(|&name| [name.into(), worker.into(), until.into()]);
         let rows = Vec::from_iter(rows);
         let sql = "INSERT INTO tickwheel.workers SELECT * FROM batch";
         let columns = ["handler", "worker", "alive_until"];
-        self.fetch_with(&columns, &rows, sql).await.map(drop)
+        self.run_with(&columns, &rows, sql).await.map(drop)
     }
 
     /// Deletes up to `limit` of the handler's one-shots that had finished by `cutoff`, and returns
@@ -45,8 +45,9 @@ impl Tx<'_> {
             self.dialect().lock_free,
         );
         let rows = self
-            .fetch(&sql, &[handler.into(), cutoff.into(), limit.into()])
-            .await?;
+            .run(&sql, &[handler.into(), cutoff.into(), limit.into()])
+            .await?
+            .rows;
         self.delete_all(&rows).await
     }
 
@@ -57,7 +58,7 @@ impl Tx<'_> {
              WHERE removed AND (lease_until IS NULL OR lease_until <= $1) {}",
             self.dialect().lock_free,
         );
-        let rows = self.fetch(&sql, &[now.into()]).await?;
+        let rows = self.run(&sql, &[now.into()]).await?.rows;
         self.delete_all(&rows).await.map(drop)
     }
 

@@ -6,7 +6,7 @@ use crate::store::error::Result;
 use crate::store::micros::Micros;
 
 /// A parameter. A null has a type too, which PostgreSQL needs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Value<'a> {
     Bool(bool),
     Int(Option<i64>),
@@ -38,6 +38,45 @@ impl From<usize> for Value<'_> {
     fn from(count: usize) -> Self {
         i64::try_from(count).unwrap_or(i64::MAX).into()
     }
+}
+
+/// The rows of a table that is passed as parameters, one after another.
+#[derive(Clone, Copy)]
+pub(super) struct Batch<'a> {
+    pub(super) columns: &'a [&'a str],
+    pub(super) values: &'a [Value<'a>],
+}
+
+impl<'a> Batch<'a> {
+    /// A smaller batch gains less from `constant` than a further statement to prepare costs.
+    pub(super) const LARGE: usize = 256;
+
+    pub(super) fn len(self) -> usize {
+        self.values.len() / self.columns.len()
+    }
+
+    pub(super) fn column(self, index: usize) -> impl Iterator<Item = Value<'a>> {
+        self.values[index..]
+            .iter()
+            .step_by(self.columns.len())
+            .copied()
+    }
+
+    /// The value of a column that need be passed only once. Passing values is much of a large
+    /// batch's cost. The first column is never constant, so that one is left to count the rows.
+    pub(super) fn constant(self, index: usize) -> Option<Value<'a>> {
+        let first = self.values[index];
+        let may_be = index > 0 && self.len() >= Batch::LARGE;
+        (may_be && self.column(index).all(|value| value == first)).then_some(first)
+    }
+}
+
+/// What a statement gives back.
+#[derive(Default)]
+pub(super) struct Answer {
+    pub(super) rows: Vec<Cells>,
+    /// How many rows it wrote, if it is one that writes.
+    pub(super) changed: u64,
 }
 
 /// A row of a result.

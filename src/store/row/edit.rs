@@ -26,7 +26,7 @@ impl Row {
     }
 
     fn new(name: &str, definition: Definition, removed: Option<Row>) -> Row {
-        let revision = removed.as_ref().map_or_else(random, |old| old.revision);
+        let revision = removed.as_ref().map_or(0, |old| old.revision);
         let old = removed.map(|old| old.progress).unwrap_or_default();
         Row {
             name: name.to_owned(),

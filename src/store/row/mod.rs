@@ -34,7 +34,7 @@ pub(super) struct Row {
     pub(super) name: String,
     /// Random, so that a job is not taken for an earlier one of its name.
     pub(super) id: i64,
-    /// Counts the writes from a random start. A write is refused unless it follows the last one.
+    /// A random stamp of the last write. A write is refused unless it knows this.
     pub(super) revision: i64,
     pub(super) definition: Definition,
     pub(super) enabled: bool,

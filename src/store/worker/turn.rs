@@ -11,6 +11,7 @@ use super::handler::storable;
 use crate::store::db::{Access, Tx};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
+use crate::store::random;
 use crate::store::row::{Ending, Entry, Row, count};
 use crate::store::timing::Timing;
 use crate::{Event, Outcome};
@@ -120,10 +121,10 @@ impl Turn<'_> {
     /// Returns the positions of those that were refused.
     async fn write(&mut self, settlements: Vec<Settlement>) -> Result<Vec<usize>> {
         let rows = Vec::from_iter(settlements.iter().map(|settlement| &settlement.row));
-        let written = self.tx.put_progress(&rows).await?;
+        let overtaken = self.tx.put_progress(&rows, random()).await?;
         let mut refused = Vec::new();
         for (index, settlement) in settlements.into_iter().enumerate() {
-            if written.contains(&settlement.row.name) {
+            if !overtaken.contains(&settlement.row.name) {
                 self.entries.extend(settlement.entry);
                 self.report.events.extend(settlement.event);
             } else {
@@ -225,13 +226,14 @@ impl Turn<'_> {
         }
         let granted = self.report.grants.iter().map(|grant| &grant.lease.row);
         let rows = Vec::from_iter(granted.chain(&put_off));
-        let written = self.tx.put_progress(&rows).await?;
-        self.report.is_contended = written.is_empty() && !handlers.is_empty();
-        let grants = &mut self.report.grants;
-        grants.retain(|grant| written.contains(&grant.lease.row.name));
-        for Grant { lease, .. } in grants {
-            lease.row.revision = lease.row.revision.wrapping_add(1);
-        }
+        let revision = random();
+        // The rows are locked, so this refuses only one whose name is not UTF-8.
+        let refused = self.tx.put_progress(&rows, revision).await?;
+        self.report.is_contended = refused.len() == rows.len() && !handlers.is_empty();
+        self.report.grants.retain_mut(|Grant { lease, .. }| {
+            lease.row.revision = revision;
+            !refused.contains(&lease.row.name)
+        });
         Ok(())
     }
 

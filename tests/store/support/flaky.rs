@@ -15,6 +15,9 @@ pub enum Fault {
     Before,
     /// The step has its effect, but is reported as failed.
     After,
+    /// The step never arrives, and the connection stays open.
+    #[cfg(feature = "postgres")]
+    Hang,
 }
 
 #[derive(Clone, Default)]
@@ -126,6 +129,9 @@ impl Flaky {
             tokio::select! {
                 read = client.read(&mut request) => {
                     fault = fault.or_else(|| self.step());
+                    if fault == Some(Fault::Hang) {
+                        return std::future::pending().await;
+                    }
                     match read? {
                         bytes @ 1.. if fault != Some(Fault::Before) => {
                             server.write_all(&request[..bytes]).await?;
