@@ -239,3 +239,24 @@ async fn a_failure_is_shown_with_its_sources() {
     let expected = format!("failed: no report: {}", std::fmt::Error);
     assert_eq!(job.status().last_error, Some(expected));
 }
+
+#[tokio::test(start_paused = true)]
+async fn attempts_at_one_run_share_a_key_and_other_runs_do_not() {
+    let (scheduler, log) = (Scheduler::new(1), Log::new());
+    for _ in 0..2 {
+        let job = scheduler
+            .job(Schedule::every(secs(10)))
+            .times(2)
+            .retry(Retry::fixed(secs(1)).attempts(2));
+        let job = job.spawn_with(log.clone(), |log, run| async move {
+            log.push(run.idempotency_key());
+            Err::<(), _>("again")
+        });
+        job.finished().await;
+    }
+    let mut keys = log.values();
+    assert!(keys.chunks(2).all(|attempts| attempts[0] == attempts[1]));
+    keys.sort_unstable();
+    keys.dedup();
+    assert_eq!(keys.len(), 4);
+}

@@ -145,11 +145,9 @@ impl<F: FnMut()> Drop for OnDrop<F> {
 }
 
 /// Runs `future`, and keeps `value` until the result is dropped, polled or not.
-pub fn holding<F: Future>(value: impl Sized, future: F) -> impl Future<Output = F::Output> {
-    async move {
-        let _value = value;
-        future.await
-    }
+pub async fn holding<F: Future>(value: impl Sized, future: F) -> F::Output {
+    let _value = value;
+    future.await
 }
 
 /// What `tracing` has printed on this thread.

@@ -1,5 +1,3 @@
-#![cfg(feature = "cron")]
-
 //! Compares `Cron` with a model that watches the clock minute by minute.
 
 use std::collections::{BTreeMap, BTreeSet};

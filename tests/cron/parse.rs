@@ -1,5 +1,3 @@
-#![cfg(feature = "cron")]
-
 //! What the text means, how it is shown again, and how it is refused.
 
 use tickwheel::Dialect::{Celery, SecondsFirst, Standard};

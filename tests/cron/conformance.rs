@@ -1,5 +1,3 @@
-#![cfg(feature = "cron")]
-
 //! Checks answers taken from other cron implementations.
 //!
 //! `CRON_ROWS` names a folder with one tab-separated file for each dialect. After a header, each

@@ -1,5 +1,3 @@
-#![cfg(feature = "cron")]
-
 //! Which zone applies, clock changes, and the ends of time.
 
 use std::path::Path;
