@@ -89,27 +89,24 @@ impl Runner<'_> {
                 Err(why) => return why,
             };
             let began = *began.get_or_insert_with(Instant::now);
-            let Some(mut running) = Running::start(self.engine.shard(&ticket), ticket) else {
-                if count % SHORT_SLICE == 0 && began.elapsed() >= SLICE && !MODEL_CHECKED {
-                    break;
+            if let Some(mut running) = Running::start(self.engine.shard(&ticket), ticket) {
+                if running.poll(cx).is_pending() {
+                    running.suspend(self.signal(cx));
+                    self.running = Some(running);
+                    let seat = &mut self.seat;
+                    self.hub
+                        .call_and_yield(|dispatch, calls| dispatch.look_away(seat, calls));
+                    return Break::Suspended;
                 }
-                continue;
-            };
-            if running.poll(cx).is_pending() {
-                running.suspend(self.signal(cx));
-                self.running = Some(running);
-                self.hub
-                    .call_and_yield(|dispatch, calls| dispatch.look_away(&mut self.seat, calls));
-                return Break::Suspended;
+                self.woke_joiner = running.woke_joiner;
             }
-            self.woke_joiner = running.woke_joiner;
             if count.is_power_of_two() || count % TASKS_PER_CHECK == 0 {
                 let elapsed = began.elapsed();
                 if elapsed >= SLICE && !MODEL_CHECKED {
                     return self.end_slice(cx, elapsed, count);
                 }
             }
-            if !coop::has_budget_remaining() || (is_short && count >= SHORT_SLICE) {
+            if !coop::has_budget_remaining() || (is_short && count == SHORT_SLICE) {
                 break;
             }
         }

@@ -163,7 +163,7 @@ fn the_ends_of_time() {
 /// jiff picks its database once, so this test runs itself again with one of a single zone.
 #[test]
 fn the_system_database_wins_and_the_bundle_has_the_rest() {
-    const NAME: &str = "the_system_database_wins_and_the_bundle_has_the_rest";
+    const NAME: &str = "zones::the_system_database_wins_and_the_bundle_has_the_rest";
     let database = Path::new(env!("CARGO_TARGET_TMPDIR")).join("one-zone");
     if env::var_os("TZDIR").is_some_and(|dir| dir == database) {
         let after = "2027-01-01T00:00[UTC]";
