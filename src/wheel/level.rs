@@ -125,3 +125,31 @@ fn first(bitmap: u128, current: u64) -> Option<u64> {
     let ahead = bitmap.rotate_right(index_of(current).into());
     (bitmap != 0).then(|| current + u64::from(ahead.trailing_zeros()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slot_keeps_a_small_buffer_and_gives_back_a_large_one() {
+        let mut level = Level::default();
+        for (count, kept) in [(20, 32), (10_000, 0)] {
+            for len in 1..=count {
+                level.push(0, Id::default(), Key::MAX);
+                assert_eq!(level.first_crowded(0).is_some(), len > CROWD);
+            }
+            let mut shrinks = 0;
+            for len in (0..count).rev() {
+                let before = level.slots[0].ids.capacity();
+                level.swap_remove(0, 0);
+                let after = level.slots[0].ids.capacity();
+                assert!(after <= 4 * len.max(CROWD) + 3);
+                shrinks += usize::from(after < before);
+            }
+            assert_eq!(
+                (level.slots[0].ids.capacity(), shrinks),
+                (kept, if kept == 0 { 5 } else { 0 })
+            );
+        }
+    }
+}

@@ -191,10 +191,11 @@ fn a_timer_that_is_never_due_needs_no_visit() {
 fn a_slab_reuses_its_room_and_gives_it_back() {
     let mut slab = Slab::new();
     let first = slab.insert(0);
-    assert!(slab.capacity() <= 4);
+    assert!(slab.capacity() <= 4 && Id::from_bits(1 << 32).is_none());
     for _ in 0..3 {
         let ids = Vec::from_iter((1..10_240).map(|value| (value, slab.insert(value))));
         assert_eq!((slab.len(), slab.capacity()), (10_240, 10_240));
+        assert_eq!(Id::from_bits(ids[9].1.to_bits()), Some(ids[9].1));
         let walked = (0..).map_while(|index| slab.chunk(index)).flatten();
         assert_eq!(
             walked.filter(|&(id, value)| slab[id] == *value).count(),
@@ -205,4 +206,22 @@ fn a_slab_reuses_its_room_and_gives_it_back() {
         }
         assert_eq!((slab[first], slab.capacity()), (0, 2048));
     }
+}
+
+#[test]
+fn one_budget_covers_the_crowds_of_all_levels() {
+    let mut pair = Pair::new(0);
+    // The next slots of levels 1 and 2, once the time below has come.
+    for tick in [4 * 4096 - 64, 4 * 4096] {
+        (0..300).for_each(|_| _ = pair.insert(tick * TICK));
+    }
+    pair.visit(Time::from_nanos((3 * 4096 + 1) * TICK), 0);
+    pair.visit(Time::from_nanos((4 * 4096 - 128) * TICK), 400);
+    let on_level = |level| {
+        pair.model
+            .values()
+            .filter(|&&id| pair.timers[id].level == level)
+            .count()
+    };
+    assert_eq!([0, 1, 2].map(on_level), [300, 100, 200]);
 }
