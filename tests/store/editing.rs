@@ -24,6 +24,8 @@ on_both!(
     an_edit_during_a_run_is_kept,
     a_job_removed_during_a_run_holds_up_its_successor,
     racing_upserts_leave_one_job,
+    wider_bounds_count_during_the_last_run,
+    an_extra_run_does_not_pin_a_one_shot,
 );
 
 async fn a_weekly_job_runs_on_day_seven_despite_daily_restarts(site: Site) {
@@ -352,4 +354,35 @@ async fn racing_upserts_leave_one_job(site: Site) {
     }
     assert_eq!(finished(&stores[0], "a").await.len(), 1);
     assert_eq!(probe.total(), 1);
+}
+
+async fn wider_bounds_count_during_the_last_run(site: Site) {
+    let (store, probe) = (site.open().await, Probe::new());
+    probe.start(&store).await;
+    let jobs = [
+        ("every", Schedule::every(ms(10))),
+        ("delay", Schedule::fixed_delay(ms(10))),
+        ("cron", Schedule::cron("* * * * * *").unwrap()),
+    ];
+    for (name, schedule) in jobs.clone() {
+        let job = job(name, schedule).args(true);
+        store.upsert(job.clone().times(1)).await.unwrap();
+        probe.first_run(name).await;
+        store.upsert(job.times(2)).await.unwrap();
+    }
+    probe.open_gate();
+    for (name, _) in jobs {
+        assert_eq!(finished(&store, name).await.len(), 2, "{name}");
+    }
+}
+
+async fn an_extra_run_does_not_pin_a_one_shot(site: Site) {
+    let (store, later) = (site.open().await, now() + DAY);
+    Probe::new().start(&store).await;
+    let once = job("a", Schedule::once(now() + HOUR));
+    store.upsert(once.clone()).await.unwrap();
+    store.run_now("a").await.unwrap();
+    until(async || store.runs("a", 1).await.unwrap().len() == 1).await;
+    store.upsert(once.start_at(later)).await.unwrap();
+    assert_eq!(status(&store, "a").await.next_run, Some(later));
 }

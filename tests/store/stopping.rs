@@ -12,6 +12,7 @@ on_both!(
     a_scheduler_shutdown_ends_the_worker,
     an_aborted_run_is_left_for_the_next_worker,
     a_dropped_worker_goes_on,
+    a_claim_that_is_handed_back_keeps_a_new_start,
 );
 
 async fn a_run_keeps_its_lease_through_a_shutdown(site: Site) {
@@ -130,4 +131,21 @@ async fn a_dropped_worker_goes_on(site: Site) {
         .await
         .unwrap();
     assert_eq!(finished(&store, "a").await.len(), 1);
+}
+
+async fn a_claim_that_is_handed_back_keeps_a_new_start(site: Site) {
+    let (store, scheduler, probe) = (site.open().await, Scheduler::new(1), Probe::new());
+    // A quick first job has the worker claim two more for its one permit.
+    let (start, later) = (now() - HOUR, now() + HOUR);
+    let daily = |name| job(name, Schedule::every(DAY)).args(name == "slow");
+    for (n, name) in (0..).zip(["quick", "slow", "moved"]) {
+        let daily = daily(name).start_at(start + ms(n));
+        store.upsert(daily).await.unwrap();
+    }
+    probe.on(&store, &scheduler).start().await.unwrap();
+    probe.first_run("slow").await;
+    store.upsert(daily("moved").start_at(later)).await.unwrap();
+    until(async || status(&store, "moved").await.state != State::Running).await;
+    let moved = status(&store, "moved").await;
+    assert_eq!((moved.next_run, moved.runs), (Some(later), 0));
 }

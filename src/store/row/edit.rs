@@ -1,7 +1,7 @@
 //! The changes that users make.
 
 use super::{Definition, Progress, Row, increment};
-use crate::schedule::Plan;
+use crate::schedule::{Kind, Plan};
 use crate::store::micros::Micros;
 use crate::store::random;
 use crate::store::timing::Timing;
@@ -52,16 +52,19 @@ impl Row {
         let is_same_start = (old.as_ref()).is_some_and(|old| old.has_start_of(new));
         let same_schedule = old.filter(|old| old.write_schedule() == new.write_schedule());
         let has_run = self.progress.runs > self.runs_before;
+        let has_no_slot = self.progress.next_slot.is_none();
         let starts_over = match same_schedule {
             None => {
                 self.runs_before = self.progress.runs;
                 true
             }
-            Some(_) if new.schedule.is_once() && has_run => false,
+            Some(_) if new.schedule.is_once() && has_run && has_no_slot => false,
             // Wider bounds bring a finished job back.
             Some(old) => {
-                let is_over = self.progress.next_slot.is_none() && self.progress.run_slot.is_none();
-                !is_same_start || (is_over && !old.has_end_of(new))
+                // A fixed delay finds its next slot when the run ends.
+                let is_undecided = self.progress.run_slot.is_some()
+                    && matches!(new.schedule.0, Kind::FixedDelay(_));
+                !is_same_start || (has_no_slot && !is_undecided && !old.has_end_of(new))
             }
         };
         if starts_over {
@@ -101,7 +104,7 @@ impl Row {
 }
 
 impl Timing {
-    fn has_start_of(&self, other: &Timing) -> bool {
+    pub(super) fn has_start_of(&self, other: &Timing) -> bool {
         self.policy.start_at == other.policy.start_at
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Row, count, increment};
 use crate::Outcome;
 use crate::job::Identity;
-use crate::schedule::Action;
+use crate::schedule::{Action, Plan};
 use crate::store::micros::Micros;
 use crate::store::random;
 use crate::store::timing::Timing;
@@ -94,8 +94,15 @@ impl Row {
     }
 
     /// Gives up a claim whose attempt never started. A first attempt takes its run with it, so
-    /// that the slot is decided anew. `was_extra` says that `run_now` asked for it.
-    pub(in crate::store) fn hand_back(&mut self, timing: &Timing, was_extra: bool, now: Micros) {
+    /// that the slot is decided anew. `was_extra` says that `run_now` asked for it, and
+    /// `claimed` is the timing that it had then.
+    pub(in crate::store) fn hand_back(
+        &mut self,
+        timing: &Timing,
+        claimed: &Timing,
+        was_extra: bool,
+        now: Micros,
+    ) {
         self.release();
         let progress = &mut self.progress;
         if progress.attempts > 0 {
@@ -106,7 +113,12 @@ impl Row {
             increment(&mut progress.asked);
         } else if progress.runs > self.runs_before {
             // Otherwise the slot belongs to a schedule that has been replaced since.
-            progress.next_slot = slot;
+            progress.next_slot = if timing.has_start_of(claimed) {
+                slot
+            } else {
+                let plan = Plan::new(timing.schedule.clone(), timing.policy.clone(), now.as_now());
+                Micros::at(plan.next_slot())
+            };
         }
         progress.runs -= 1;
         self.runs_before = self.runs_before.min(progress.runs);

@@ -156,7 +156,7 @@ impl Turn<'_> {
 
     fn settle(&self, ended: &Ended, mut row: Row, timing: &Timing) -> Settlement {
         let Some(result) = &ended.result else {
-            row.hand_back(timing, ended.lease.is_extra, self.now);
+            row.hand_back(timing, &ended.lease.timing, ended.lease.is_extra, self.now);
             return Settlement::silent(row);
         };
         let leased_at = row.progress.leased_at.unwrap_or(self.now);
