@@ -1,7 +1,11 @@
 //! Shutting down, pausing and dropping.
 
+use std::sync::Arc;
+
 use futures::FutureExt;
+use tickwheel::store::Worker;
 use tickwheel::{Outcome, Schedule, Scheduler, State};
+use tokio::sync::{Barrier, OnceCell};
 
 use crate::support::*;
 
@@ -13,6 +17,7 @@ on_both!(
     an_aborted_run_is_left_for_the_next_worker,
     a_dropped_worker_goes_on,
     a_claim_that_is_handed_back_keeps_a_new_start,
+    handlers_can_shut_their_worker_down,
 );
 
 async fn a_run_keeps_its_lease_through_a_shutdown(site: Site) {
@@ -148,4 +153,26 @@ async fn a_claim_that_is_handed_back_keeps_a_new_start(site: Site) {
     until(async || status(&store, "moved").await.state != State::Running).await;
     let moved = status(&store, "moved").await;
     assert_eq!((moved.next_run, moved.runs), (Some(later), 0));
+}
+
+async fn handlers_can_shut_their_worker_down(site: Site) {
+    let store = site.open().await;
+    let shared = Arc::new((OnceCell::<Worker>::new(), Barrier::new(2)));
+    let (own, worker) = (shared.clone(), store.worker(&Scheduler::new(4)));
+    let worker = worker.handler("work", move |(), _| {
+        let own = own.clone();
+        async move {
+            own.1.wait().await;
+            own.0.get().unwrap().shutdown().await;
+            Ok(())
+        }
+    });
+    shared.0.set(worker.start().await.unwrap()).unwrap();
+    for name in ["a", "b"] {
+        store.upsert(due(name)).await.unwrap();
+    }
+    for name in ["a", "b"] {
+        assert_eq!(finished(&store, name).await[0].outcome, Outcome::Succeeded);
+    }
+    until(async || site.number("SELECT count(*) FROM tickwheel.workers").await == 0).await;
 }

@@ -7,6 +7,7 @@ use std::task::{Poll, ready};
 
 use tokio::time::{Instant, sleep_until};
 
+use super::INSIDE;
 use super::handler::{Call, Kept};
 use crate::job::Work;
 use crate::{JobOutput, Outcome, Run};
@@ -88,11 +89,11 @@ impl Attempt {
         was_waiting
     }
 
-    pub(super) fn work(&self, call: Call) -> Work {
+    pub(super) fn work(&self, call: Call, worker: i64) -> Work {
         let mut parts = Some((self.clone(), call));
         Work::new::<false, _, _>(move |run: &dyn Fn() -> Run| {
             let (attempt, call) = parts.take().expect("a one-shot with no retry starts once");
-            attempt.run(call, run())
+            INSIDE.scope(worker, attempt.run(call, run()))
         })
     }
 

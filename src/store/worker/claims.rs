@@ -106,7 +106,7 @@ impl Claims {
             },
             grant.late,
             grant.lease.timing.policy.timeout,
-            attempt.work(grant.call),
+            attempt.work(grant.call, setup.id),
         );
         let active = Active {
             lease: grant.lease,

@@ -37,6 +37,11 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 /// The shortest and the longest lease.
 const LEASES: (Duration, Duration) = (Duration::from_millis(100), DAY);
 
+tokio::task_local! {
+    /// The id of the worker whose handler is being polled.
+    static INSIDE: i64;
+}
+
 /// A worker's handlers and settings, from [`Store::worker`].
 #[must_use = "a worker does nothing until `start` is awaited"]
 pub struct WorkerBuilder(Setup);
@@ -130,9 +135,9 @@ impl WorkerBuilder {
         }
         let upkeep_at = setup.keep_up().await?;
         let (stop, stop_asked) = watch::channel(false);
-        let runtime = setup.scheduler.runtime().clone();
+        let (id, runtime) = (setup.id, setup.scheduler.runtime().clone());
         runtime.spawn(async move { Driver::new(&setup, stop_asked, upkeep_at).run().await });
-        Ok(Worker { stop })
+        Ok(Worker { id, stop })
     }
 }
 
@@ -151,6 +156,7 @@ impl fmt::Debug for WorkerBuilder {
 /// scheduler is paused, the worker claims nothing.
 #[derive(Debug)]
 pub struct Worker {
+    id: i64,
     /// The driver has the only receiver, and drops it when it ends.
     stop: watch::Sender<bool>,
 }
@@ -163,10 +169,13 @@ impl Worker {
     /// call [`Scheduler::shutdown_timeout`] first: the runs that it aborts are left for the next
     /// worker. If the database is down, results are given up when their leases end.
     ///
-    /// It can be called more than once, but not awaited in a handler, which would wait for itself.
-    /// The shutdown begins at the first poll, and dropping the future ends only the wait.
+    /// It can be called more than once. In one of the worker's own handlers it begins the shutdown
+    /// and returns at once. The shutdown begins at the first poll, and dropping the future ends
+    /// only the wait.
     pub async fn shutdown(&self) {
         self.stop.send_replace(true);
-        self.stop.closed().await;
+        if INSIDE.try_with(|&id| id != self.id).unwrap_or(true) {
+            self.stop.closed().await;
+        }
     }
 }
