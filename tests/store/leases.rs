@@ -14,6 +14,7 @@ on_both!(
     a_late_result_is_refused,
     a_run_whose_lease_is_taken_is_stopped,
     a_job_that_keeps_killing_its_worker_is_given_up_alone,
+    a_job_that_keeps_stalling_the_only_worker_is_given_up,
 );
 
 /// Freezes a worker in its run until another has taken over and finished. Returns whether the
@@ -148,4 +149,28 @@ async fn a_job_that_keeps_killing_its_worker_is_given_up_alone(site: Site) {
         Outcome::Succeeded,
         "{history:?}"
     );
+}
+
+async fn a_job_that_keeps_stalling_the_only_worker_is_given_up(site: Site) {
+    let store = site.open().await;
+    store.upsert(due("a")).await.unwrap();
+    let process = tokio::task::spawn_blocking(move || {
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let store = site.open().await;
+            let worker = store.worker(&Scheduler::new(1)).lease(ms(400));
+            let worker = worker.handler("work", |(), _| async {
+                // Lets the worker's transaction end, so that it holds no lock meanwhile.
+                tokio::time::sleep(ms(30)).await;
+                std::thread::sleep(ms(450));
+                tokio::task::yield_now().await;
+                Ok(())
+            });
+            worker.start().await.unwrap();
+            finished(&store, "a").await
+        })
+    });
+    let history = process.await.unwrap();
+    assert_eq!((history.len(), status(&store, "a").await.failures), (5, 1));
+    assert!(matches!(&history[4].outcome, Outcome::Failed(why) if why.starts_with("given up")));
 }

@@ -167,11 +167,22 @@ impl Row {
 
     /// Clears a lease that has run out, and ends the attempt that held it.
     pub(in crate::store) fn recover(&mut self, timing: &Timing, now: Micros) -> Option<Entry> {
-        let progress = &mut self.progress;
+        let progress = &self.progress;
         if progress.lease.is_none() || progress.run_slot.is_none() {
             self.release();
             return None;
         }
+        Some(self.cut_off(timing, progress.leased_at.unwrap_or(now), now))
+    }
+
+    /// Ends an attempt whose lease ran out, whether its own worker found that or another.
+    pub(in crate::store) fn cut_off(
+        &mut self,
+        timing: &Timing,
+        started_at: Micros,
+        ended_at: Micros,
+    ) -> Entry {
+        let progress = &mut self.progress;
         increment(&mut progress.crashes);
         let (outcome, note) = if progress.crashes < MAX_CRASHES {
             let note = "its worker died or stalled, and the lease ran out";
@@ -181,13 +192,13 @@ impl Row {
             (Outcome::Failed(error.into()), None)
         };
         let ending = Ending {
-            started_at: progress.leased_at.unwrap_or(now),
-            ended_at: now,
+            started_at,
+            ended_at,
             outcome,
             note,
             value: None,
         };
-        Some(self.end(timing, ending).0)
+        self.end(timing, ending).0
     }
 
     pub(in crate::store) fn is_suspect(&self) -> bool {

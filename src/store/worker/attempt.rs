@@ -22,6 +22,8 @@ struct State {
     good_until: Instant,
     /// Set if the handler has succeeded.
     value: Option<Kept>,
+    /// The handler was dropped because `good_until` had come.
+    has_lapsed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +54,7 @@ impl Attempt {
             stage: Stage::Waiting,
             good_until,
             value: None,
+            has_lapsed: false,
         })))
     }
 
@@ -69,6 +72,10 @@ impl Attempt {
 
     pub(super) fn extend(&self, good_until: Instant) {
         self.state().good_until = good_until;
+    }
+
+    pub(super) fn has_lapsed(&self) -> bool {
+        self.state().has_lapsed
     }
 
     pub(super) fn take_value(&self) -> Option<Kept> {
@@ -125,6 +132,7 @@ impl Attempt {
             Some(result) => outcome_of(result.map(|value| self.state().value = Some(value))),
             None => {
                 tracing::warn!("stopping a stored run, whose lease could not be renewed");
+                self.state().has_lapsed = true;
                 Outcome::Aborted
             }
         }

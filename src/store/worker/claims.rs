@@ -63,6 +63,8 @@ pub(super) struct RunResult {
     pub(super) ended: Instant,
     pub(super) outcome: Outcome,
     pub(super) value: Option<Kept>,
+    /// It was stopped because its lease could not be renewed.
+    pub(super) has_lapsed: bool,
 }
 
 /// Yields a claim's name when its job has ended.
@@ -156,6 +158,7 @@ impl Claims {
                 ended,
                 outcome,
                 value,
+                has_lapsed: active.attempt.has_lapsed(),
             });
         }
         self.ended.push_back(Ended {

@@ -165,10 +165,7 @@ impl Turn<'_> {
             (Outcome::Succeeded, Some(Ok(json))) => (Some(json.clone()), None),
             (Outcome::Succeeded, Some(Err(why))) => (None, Some(storable(why))),
             (Outcome::TimedOut, _) => (None, Some("it timed out".to_owned())),
-            (Outcome::Aborted, _) => {
-                let note = "it was stopped by a shutdown, or for want of its lease";
-                (None, Some(note.to_owned()))
-            }
+            (Outcome::Aborted, _) => (None, Some("it was stopped by a shutdown".to_owned())),
             _ => (None, None),
         };
         let ending = Ending {
@@ -178,7 +175,13 @@ impl Turn<'_> {
             note,
             value,
         };
-        let (entry, retry) = row.end(timing, ending);
+        let (entry, retry) = match result.has_lapsed {
+            true => (
+                row.cut_off(timing, ending.started_at, ending.ended_at),
+                None,
+            ),
+            false => row.end(timing, ending),
+        };
         let event = retry.map(|delay| Event::Retrying {
             name: Some(row.name.as_str().into()),
             run: count(entry.number),
