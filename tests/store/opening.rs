@@ -188,6 +188,9 @@ async fn a_wrong_url_names_its_fault_and_no_password() {
             format!("postgres://me@{closed}/app?sslpassword=hunter2"),
             "refused",
         ));
+        for password in ["a?hunter2=b", "a?hunter2&b", "a?hunter2=b&c=d"] {
+            urls.push((format!("postgres://me:{password}@{closed}/app"), "%3F"));
+        }
         for mark in ['/', '?', '#'] {
             urls.push((
                 format!("postgres://localhost:1{mark}hunter2@{closed}/app"),

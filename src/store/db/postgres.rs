@@ -88,7 +88,7 @@ pub(super) async fn connect(location: &str) -> Result<PgPool> {
 }
 
 fn parse(location: &str) -> Result<PgConnectOptions> {
-    const ADVICE: &str = "in a password, write `/` as %2F, `?` as %3F and `#` as %23";
+    const ADVICE: &str = "in a password, write `/` as %2F, `?` as %3F, `#` as %23 and `@` as %40";
     let wrong = |why| StoreError::invalid(format!("the PostgreSQL URL is wrong: {why}; {ADVICE}"));
     let (address, query) = location.split_once('?').unwrap_or((location, ""));
     let Some(authority) = address.strip_prefix("//") else {
@@ -98,19 +98,24 @@ fn parse(location: &str) -> Result<PgConnectOptions> {
     if (authority.split_once(['/', '#'])).is_some_and(|(_, path)| path.contains('@')) {
         return Err(wrong("it has an `@` after the host".to_owned()));
     }
-    let mut kept = Vec::new();
+    let (mut kept, mut unknown) = (Vec::new(), Vec::new());
     for pair in query.split_terminator('&') {
         let (key, _) = pair.split_once('=').unwrap_or((pair, ""));
         if PARAMETERS.split(' ').any(|known| known == key) || key.starts_with("options") {
             kept.push(pair);
-        } else if key.contains('@') {
+        } else if pair.contains('@') {
             return Err(wrong("it has an `@` after the host".to_owned()));
         } else {
-            tracing::warn!(key, "ignoring an unknown parameter in the PostgreSQL URL");
+            unknown.push(key);
         }
     }
     let options = format!("postgres:{address}?{}", kept.join("&")).parse();
-    options.map_err(|error: sqlx::Error| wrong(error.to_string()))
+    let options = options.map_err(|error: sqlx::Error| wrong(error.to_string()))?;
+    // Only now is it known that these are no pieces of a password with a `?` in it.
+    for key in unknown {
+        tracing::warn!(key, "ignoring an unknown parameter in the PostgreSQL URL");
+    }
+    Ok(options)
 }
 
 impl Backend {
