@@ -45,6 +45,9 @@ impl Store {
     /// The pool's journal mode and busy timeout stay as they are. The store's own commits are
     /// synced to disk whatever its `synchronous` setting.
     ///
+    /// A worker needs a connection and the write lock to keep its leases. If the application holds
+    /// the whole pool or a write transaction for most of a lease, runs are stopped and repeated.
+    ///
     /// # Errors
     ///
     /// As for [`open`](Store::open).
@@ -55,8 +58,8 @@ impl Store {
 
     /// Keeps the jobs in the application's own PostgreSQL database, in the schema `tickwheel`.
     ///
-    /// A worker takes one connection from the pool at a time, and needs it to keep its leases. It
-    /// opens one more outside the pool, to listen on.
+    /// A worker opens up to three connections outside the pool, so that it keeps its leases
+    /// however busy the pool is. The two that run its queries get the pool's options and hooks.
     ///
     /// # Errors
     ///

@@ -135,6 +135,14 @@ impl Database {
         }
     }
 
+    /// The same database for a worker, whose renewals must not queue behind the application.
+    pub(super) fn for_worker(&self) -> Database {
+        Database {
+            backend: either!(&self.backend, Backend(backend) => backend.for_worker()),
+            wake: self.wake.clone(),
+        }
+    }
+
     pub(super) fn dialect(&self) -> &'static Dialect {
         either!(&self.backend, Backend(backend) => backend.dialect())
     }

@@ -69,6 +69,8 @@ const EPOCH: i64 = 946_684_800_000_000;
 
 pub(super) struct Backend {
     pool: PgPool,
+    /// A worker's connections, made like those of `pool`.
+    own: Option<PgPool>,
 }
 
 pub(super) struct Session<'a> {
@@ -127,7 +129,22 @@ impl Backend {
             let why = format!("the database's encoding is {encoding}, and a job store needs UTF8");
             return Err(StoreError::invalid(why));
         }
-        Ok(Backend { pool })
+        Ok(Backend { pool, own: None })
+    }
+
+    pub(super) fn for_worker(&self) -> super::Backend {
+        // The options bring the application's hooks, such as one that sets a role.
+        let options = self.pool.options().clone();
+        let options = options.min_connections(0).max_connections(2);
+        super::Backend::Postgres(Backend {
+            pool: self.pool.clone(),
+            own: Some(options.connect_lazy_with(self.connect_options())),
+        })
+    }
+
+    /// They can change, as when the application rotates its password.
+    fn connect_options(&self) -> PgConnectOptions {
+        PgConnectOptions::clone(&self.pool.connect_options())
     }
 
     pub(super) fn dialect(&self) -> &'static Dialect {
@@ -135,8 +152,10 @@ impl Backend {
     }
 
     pub(super) async fn begin(&self, _: Access) -> Result<super::Session<'_>> {
+        let own = self.own.as_ref().filter(|_| !self.pool.is_closed());
+        own.inspect(|own| own.set_connect_options(self.connect_options()));
         Ok(super::Session::Postgres(Session {
-            tx: self.pool.begin_with(BEGIN).await?,
+            tx: own.unwrap_or(&self.pool).begin_with(BEGIN).await?,
             backend: PhantomData,
         }))
     }
@@ -146,8 +165,9 @@ impl Backend {
         let pool = PgPoolOptions::new()
             .max_connections(1)
             .acquire_timeout(CONNECT_TIMEOUT)
-            .connect_lazy_with(PgConnectOptions::clone(&self.pool.connect_options()));
+            .connect_lazy_with(self.connect_options());
         loop {
+            pool.set_connect_options(self.connect_options());
             let Err(error) = relay(&pool, wake).await;
             tracing::debug!(%error, "not listening for stored jobs; polling goes on");
             tokio::time::sleep(RELISTEN).await;

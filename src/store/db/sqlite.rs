@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use sqlx::error::BoxDynError;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous, SqliteValueRef};
 use sqlx::{AssertSqlSafe, Decode, Either, Executor, Sqlite, SqlitePool, Transaction};
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit};
 
 use super::{Access, Answer, Batch, Cells, Dialect, Value};
 use crate::store::error::{Result, StoreError};
@@ -34,11 +34,16 @@ const EXTRA: i64 = 3;
 /// The most rows in one statement, which keeps it far below the limit of 32,766 parameters.
 const MAX_ROWS: usize = Batch::LARGE;
 
+/// The most edits that a worker finds ahead of it in the queue of writers.
+const MAX_AHEAD: usize = 16;
+
 #[derive(Clone)]
 pub(super) struct Backend {
     pool: SqlitePool,
     /// Queues this process's writers. SQLite's own waiting is by sleeps, and in no order.
     writer: Arc<Mutex<()>>,
+    /// Lets writers into that queue. Each worker has one to itself.
+    door: Arc<Semaphore>,
     /// The pool's `PRAGMA synchronous`.
     synchronous: i64,
 }
@@ -47,7 +52,7 @@ pub(super) struct Session<'a> {
     tx: Transaction<'static, Sqlite>,
     /// The `PRAGMA synchronous` to go back to after the commit.
     lowered: Option<i64>,
-    _writer: Option<MutexGuard<'a, ()>>,
+    _writer: Option<(SemaphorePermit<'a>, MutexGuard<'a, ()>)>,
 }
 
 impl Backend {
@@ -89,7 +94,16 @@ impl Backend {
         Ok(Backend {
             synchronous: synchronous.fetch_one(&pool).await?,
             writer: Arc::default(),
+            door: Arc::new(Semaphore::new(MAX_AHEAD)),
             pool,
+        })
+    }
+
+    /// It stays in the pool: an application may rely on a pool of one to have only one writer.
+    pub(super) fn for_worker(&self) -> super::Backend {
+        super::Backend::Sqlite(Backend {
+            door: Arc::new(Semaphore::new(1)),
+            ..self.clone()
         })
     }
 
@@ -117,7 +131,10 @@ impl Backend {
     pub(super) async fn begin(&self, access: Access) -> Result<super::Session<'_>> {
         let writer = match access {
             Access::Read => None,
-            Access::Write => Some(self.writer.lock().await),
+            Access::Write => {
+                let place = self.door.acquire().await.expect("it is never closed");
+                Some((place, self.writer.lock().await))
+            }
         };
         let lowered = Some(self.synchronous).filter(|&level| level < EXTRA && writer.is_some());
         // A transaction that reads first cannot wait for the write lock later.

@@ -129,10 +129,11 @@ impl WorkerBuilder {
     /// If a handler's name is empty, holds a NUL or is over 512 bytes long, or if the database
     /// fails. Later failures are logged and retried.
     pub async fn start(self) -> Result<Worker, StoreError> {
-        let setup = self.0;
+        let mut setup = self.0;
         for name in setup.handlers.keys() {
             check_name("handler", name)?;
         }
+        setup.database = Arc::new(setup.database.for_worker());
         let upkeep_at = setup.keep_up().await?;
         let (stop, stop_asked) = watch::channel(false);
         let (id, runtime) = (setup.id, setup.scheduler.runtime().clone());
