@@ -37,5 +37,6 @@ mod outages;
 #[cfg(unix)]
 mod processes;
 mod running;
+mod runtimes;
 mod stopping;
 mod support;

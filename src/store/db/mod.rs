@@ -17,6 +17,7 @@ macro_rules! either {
 }
 
 mod history;
+mod hold;
 mod jobs;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -30,6 +31,7 @@ use tokio::sync::watch;
 
 use super::error::{Result, StoreError};
 use super::micros::Micros;
+use hold::Hold;
 use value::{Answer, Batch, Cells, Value};
 
 /// The SQL that differs between the databases.
@@ -77,6 +79,7 @@ pub(super) enum Access {
 pub(super) struct Tx<'a> {
     database: &'a Database,
     session: Session<'a>,
+    _hold: Option<Hold>,
 }
 
 enum Session<'a> {
@@ -88,6 +91,7 @@ enum Session<'a> {
 
 impl Database {
     pub(super) async fn open(url: &str) -> Result<Database> {
+        let _hold = Hold::if_paused();
         let url = url.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         let (scheme, rest) = url.split_once(':').unwrap_or_default();
         // No message may quote the URL, which can hold a password.
@@ -118,12 +122,14 @@ impl Database {
 
     #[cfg(feature = "sqlite")]
     pub(super) async fn from_sqlite(pool: sqlx::SqlitePool) -> Result<Database> {
+        let _hold = Hold::if_paused();
         let backend = Backend::Sqlite(sqlite::Backend::new(pool).await?);
         Database::new(backend).migrate().await
     }
 
     #[cfg(feature = "postgres")]
     pub(super) async fn from_postgres(pool: sqlx::PgPool) -> Result<Database> {
+        let _hold = Hold::if_paused();
         let backend = Backend::Postgres(postgres::Backend::new(pool).await?);
         Database::new(backend).migrate().await
     }
@@ -148,10 +154,12 @@ impl Database {
     }
 
     pub(super) async fn begin(&self, access: Access) -> Result<Tx<'_>> {
+        let _hold = Hold::if_paused();
         let session = either!(&self.backend, Backend(backend) => backend.begin(access).await?);
         Ok(Tx {
             database: self,
             session,
+            _hold,
         })
     }
 

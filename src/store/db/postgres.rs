@@ -19,7 +19,7 @@ use sqlx::{
 };
 use tokio::sync::watch;
 
-use super::{Access, Answer, Batch, Cells, Dialect, Value};
+use super::{Access, Answer, Batch, Cells, Dialect, Hold, Value};
 use crate::store::error::{Result, StoreError};
 use crate::store::micros::Micros;
 
@@ -176,9 +176,11 @@ impl Backend {
 }
 
 async fn relay(pool: &PgPool, wake: &watch::Sender<()>) -> sqlx::Result<Infallible> {
+    let hold = Hold::if_paused();
     let mut listener = PgListener::connect_with(pool).await?;
     listener.eager_reconnect(false);
     listener.listen(CHANNEL).await?;
+    drop(hold);
     loop {
         // Also first, for what was sent while nobody listened.
         wake.send_replace(());
