@@ -33,6 +33,11 @@ impl Scheduler {
         self.0.engine.hub.limit()
     }
 
+    /// The zone of its own cron expressions that name none.
+    pub(crate) fn time_zone(&self) -> &jiff::tz::TimeZone {
+        &self.0.engine.hub.time_zone
+    }
+
     pub(crate) fn is_paused(&self) -> bool {
         self.0.engine.hub.is_paused()
     }

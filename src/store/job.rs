@@ -16,7 +16,7 @@ use crate::{Deadline, Missed, Retry, Schedule};
 ///
 /// The options mean what they do on a [`JobBuilder`](crate::JobBuilder). Times must be on the wall
 /// clock, and are rounded up to a microsecond. A cron expression that names no zone is read in
-/// UTC, so that all workers agree.
+/// UTC, whatever a scheduler's [zone](crate::Builder::time_zone), so that all workers agree.
 ///
 /// ```
 /// use std::time::Duration;

@@ -17,6 +17,9 @@ const DIALECTS: [(&str, Dialect); 3] = [
     ("cron-celery", Dialect::Celery),
 ];
 
+/// Stored for a cron expression that names no zone, so that all workers agree.
+const DEFAULT_ZONE: &str = "UTC";
+
 /// When a job runs. Errors here are sentences for the user.
 #[derive(Clone, Debug)]
 pub(super) struct Timing {
@@ -112,6 +115,11 @@ impl Timing {
         Ok(Timing { schedule, policy })
     }
 
+    /// Whether it is read from a cron expression that may have named no zone.
+    pub(super) fn has_default_zone(&self) -> bool {
+        matches!(&self.schedule.0, Kind::Cron(cron, _) if zone_name(cron) == Some(DEFAULT_ZONE))
+    }
+
     pub(super) fn write_schedule(&self) -> Result<String, String> {
         Ok(match &self.schedule.0 {
             Kind::Every(period) => format!("every {}", String::from(Length(*period))),
@@ -170,8 +178,12 @@ fn read_schedule(text: &str) -> Result<Schedule, String> {
     }
 }
 
+fn zone_name(cron: &Cron) -> Option<&str> {
+    cron.zone().map_or(Some(DEFAULT_ZONE), TimeZone::iana_name)
+}
+
 fn write_cron(cron: &Cron) -> Result<String, String> {
-    let zone = cron.zone().map_or(Some("UTC"), TimeZone::iana_name).ok_or(
+    let zone = zone_name(cron).ok_or(
         "its time zone has no IANA name for other machines to look up; \
          use one such as `Europe/Berlin` or `Etc/GMT-2`",
     )?;

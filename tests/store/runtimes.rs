@@ -1,5 +1,6 @@
 //! Runtimes and schedulers as applications and their tests set them up.
 
+use tickwheel::jiff::tz::TimeZone;
 use tickwheel::{Outcome, Schedule, Scheduler};
 use tokio::runtime::Builder;
 
@@ -8,6 +9,7 @@ use crate::support::*;
 on_both!(
     a_scheduler_with_no_limit_runs_job_after_job,
     a_test_on_paused_time_can_use_the_store,
+    a_scheduler_in_another_zone_warns_of_a_cron_in_utc,
 );
 
 async fn a_scheduler_with_no_limit_runs_job_after_job(site: Site) {
@@ -41,4 +43,20 @@ async fn a_test_on_paused_time_can_use_the_store(site: Site) {
         runtime.block_on(test);
     };
     tokio::task::spawn_blocking(paused).await.unwrap();
+}
+
+async fn a_scheduler_in_another_zone_warns_of_a_cron_in_utc(site: Site) {
+    logs();
+    let (store, berlin) = (site.open().await, TimeZone::get("Europe/Berlin").unwrap());
+    let scheduler = Scheduler::builder().time_zone(berlin).build();
+    Probe::new().on(&store, &scheduler).start().await.unwrap();
+    let mut warnings = Vec::new();
+    for zone in ["TZ=Etc/UTC ", "TZ=Asia/Tokyo ", "", ""] {
+        let name = format!("zoned-{:x}", fastrand::u64(..));
+        let cron = Schedule::cron(&format!("{zone}* * * * * *")).unwrap();
+        store.upsert(job(&name, cron).times(1)).await.unwrap();
+        finished(&store, &name).await;
+        warnings.push(logs().matches(&name).count());
+    }
+    assert_eq!(warnings, [0, 0, 1, 0]);
 }

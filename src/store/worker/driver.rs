@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::claims::{Claims, Survey};
+use super::claims::{Claims, Lease, Survey};
 use super::turn::{self, Agenda, Report};
 use super::{POLL, Setup};
 use crate::Stats;
@@ -47,6 +47,8 @@ pub(super) struct Driver<'a> {
     last_batch: usize,
     /// How many attempts the scheduler had ended at the last turn.
     ends_seen: u64,
+    /// The scheduler has a zone of its own, and the worker has not yet said that it is not used.
+    may_warn_of_zone: bool,
 }
 
 impl<'a> Driver<'a> {
@@ -68,6 +70,10 @@ impl<'a> Driver<'a> {
             upkeep_at,
             last_batch: 0,
             ends_seen: ends(&setup.scheduler.stats()),
+            may_warn_of_zone: !matches!(
+                setup.scheduler.time_zone().iana_name(),
+                Some("UTC" | "Etc/UTC")
+            ),
         }
     }
 
@@ -211,7 +217,19 @@ impl<'a> Driver<'a> {
         }
         self.last_batch = report.grants.len();
         for grant in report.grants {
+            self.warn_of_zone(&grant.lease);
             self.claims.start(grant, good_until, setup);
+        }
+    }
+
+    fn warn_of_zone(&mut self, lease: &Lease) {
+        if self.may_warn_of_zone && lease.timing.has_default_zone() {
+            self.may_warn_of_zone = false;
+            tracing::warn!(
+                name = lease.row.name,
+                "a stored cron job runs in UTC, not in the scheduler's time zone; \
+                 start its expression with `TZ=` and a zone, or `TZ=Etc/UTC` if UTC is meant"
+            );
         }
     }
 
