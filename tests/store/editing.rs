@@ -24,6 +24,7 @@ on_both!(
     an_edit_during_a_run_is_kept,
     a_job_removed_during_a_run_holds_up_its_successor,
     racing_upserts_leave_one_job,
+    a_run_is_told_of_a_removal_even_if_the_name_is_used_again,
     wider_bounds_count_during_the_last_run,
     an_extra_run_does_not_pin_a_one_shot,
 );
@@ -385,4 +386,17 @@ async fn an_extra_run_does_not_pin_a_one_shot(site: Site) {
     until(async || store.runs("a", 1).await.unwrap().len() == 1).await;
     store.upsert(once.start_at(later)).await.unwrap();
     assert_eq!(status(&store, "a").await.next_run, Some(later));
+}
+
+async fn a_run_is_told_of_a_removal_even_if_the_name_is_used_again(site: Site) {
+    let (store, probe) = (site.open().await, Probe::new());
+    probe.start(&store).await;
+    store.upsert(due("a").args(true)).await.unwrap();
+    let run = probe.first_run("a").await;
+    store.remove("a").await.unwrap();
+    store.upsert(due("a")).await.unwrap();
+    let told = tokio::time::timeout(ms(20_000), run.stopping()).await;
+    assert_eq!(told, Ok(()));
+    probe.open_gate();
+    assert_eq!(finished(&store, "a").await.len(), 1);
 }

@@ -231,10 +231,16 @@ impl Tx<'_> {
         read_names(&self.run_with(&columns, &values, sql).await?.rows)
     }
 
-    /// The jobs that were removed during a run.
-    pub(in crate::store) async fn removed_jobs(&mut self) -> Result<Vec<String>> {
-        let sql = "SELECT name FROM tickwheel.jobs WHERE removed";
-        read_names(&self.run(sql, &[]).await?.rows)
+    /// Which of these jobs, given by name and id, have been removed. A new one may have the name.
+    pub(in crate::store) async fn removed_jobs(
+        &mut self,
+        jobs: &[(&str, i64)],
+    ) -> Result<Vec<String>> {
+        let values = Vec::from_iter(jobs.iter().flat_map(|&(name, id)| [name.into(), id.into()]));
+        let sql = "SELECT job FROM batch
+                   WHERE (SELECT id FROM tickwheel.jobs WHERE name = job AND NOT removed)
+                   IS DISTINCT FROM wanted";
+        read_names(&self.run_with(&["job", "wanted"], &values, sql).await?.rows)
     }
 
     pub(in crate::store) async fn status(&mut self, name: &str) -> Result<Option<StoredStatus>> {

@@ -9,9 +9,9 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
-use super::Setup;
 use super::attempt::{Attempt, Stage};
 use super::handler::{Call, Kept, storable};
+use super::{POLL, Setup};
 use crate::job::{Identity, Name, Registry};
 use crate::store::row::Row;
 use crate::store::timing::Timing;
@@ -194,6 +194,12 @@ impl Claims {
 
     pub(super) fn is_active(&self, name: &str) -> bool {
         self.active.contains_key(name)
+    }
+
+    /// The name and the id of each job that has been held for a while. Short runs cost no look.
+    pub(super) fn lasting(&self, now: Instant) -> Vec<(&str, i64)> {
+        let lasting = (self.active.iter()).filter(|(_, active)| now >= active.claimed + POLL);
+        Vec::from_iter(lasting.map(|(name, active)| (&**name, active.lease.row.id)))
     }
 
     pub(super) fn unwritten(&self) -> usize {

@@ -149,7 +149,7 @@ impl<'a> Driver<'a> {
             has_suspect: survey.has_suspect,
         };
         if agenda.find_removed {
-            self.find_removed_at = now + POLL;
+            self.find_removed_at = now + 2 * POLL;
         }
         self.wake_ups.mark_unchanged();
         // A claim that ran beside a renewal could take this worker's own leases for lost.

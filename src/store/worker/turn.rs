@@ -91,7 +91,7 @@ pub(super) async fn take(setup: &Setup, claims: &Claims, agenda: Agenda) -> Resu
         turn.report.renewed = Some(turn.tx.renew(&leases, turn.now + setup.lease).await?);
     }
     if agenda.find_removed {
-        turn.report.removed = turn.tx.removed_jobs().await?;
+        turn.report.removed = turn.tx.removed_jobs(&claims.lasting(began)).await?;
     }
     if agenda.room > 0 {
         let due = turn.find_due().await?;
