@@ -371,12 +371,13 @@ async fn runs_alongside_each_other_are_bounded_even_if_they_never_end() {
 #[test]
 fn a_blocking_job_that_is_aborted_before_it_has_a_thread_never_starts() {
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    builder
+    let runtime = builder
         .max_blocking_threads(1)
         .enable_time()
         .build()
-        .unwrap()
-        .block_on(async {
+        .unwrap();
+    for by_shutdown in [false, true] {
+        runtime.block_on(async {
             let (release, held) = mpsc::channel::<()>();
             tokio::task::spawn_blocking(move || held.recv());
             let (scheduler, calls) = (Scheduler::new(1), Counter::default());
@@ -385,9 +386,42 @@ fn a_blocking_job_that_is_aborted_before_it_has_a_thread_never_starts() {
             let job = job.spawn_blocking(move || _ = counted.add());
             settle().await;
             assert_eq!(job.status().state, State::Running);
-            job.abort();
+            match by_shutdown {
+                true => assert_eq!(scheduler.shutdown_timeout(Duration::ZERO).await.aborted, 1),
+                false => job.abort(),
+            }
             drop(release);
             soon(job.finished()).await;
             assert_eq!(calls.get(), 0);
         });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn replace_needs_no_free_permit_to_abort_and_does_not_retry_what_it_aborts() {
+    let (scheduler, log) = (Scheduler::new(1), Log::new());
+    let job = scheduler
+        .job(Schedule::every(secs(10)))
+        .overlap(Overlap::Replace);
+    job.retry(Retry::fixed(secs(1))).spawn(log.runs(99));
+    log.past(30).await;
+    assert_eq!(
+        (log.seconds(), scheduler.stats().aborted),
+        (vec![10, 20, 30], 2)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_fails_after_a_cancel_is_not_retried() {
+    let (scheduler, log) = (Scheduler::new(1), Log::new());
+    let job = scheduler
+        .job(Schedule::every(secs(1)))
+        .timeout(secs(5))
+        .retry(Retry::fixed(DAY));
+    let job = job.spawn(log.runs(99));
+    log.until(2).await;
+    job.cancel();
+    job.finished().await;
+    assert_eq!((log.start.elapsed(), job.status().failures), (secs(6), 1));
+    assert_eq!(scheduler.stats().cancelled, 0);
 }

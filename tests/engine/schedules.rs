@@ -210,6 +210,9 @@ async fn options_that_leave_no_slot_end_the_job_at_once() {
     ] {
         assert!(job.spawn(log.runs(0)).is_finished());
     }
+    // Neither a replaced job nor a cancelled one is worth the warning.
+    every().name("job").spawn(log.runs(0));
+    every().name("job").spawn(log.runs(0)).cancel();
     log.until(99).await;
     assert_eq!(log.seconds(), [0; 0]);
     assert_eq!(printed.text().matches("ended without a run").count(), 5);

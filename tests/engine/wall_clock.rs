@@ -137,3 +137,15 @@ fn a_clock_made_before_the_runtime_moves_with_its_scheduler() {
         });
     assert!((wall(0) + DAY..wall(60) + DAY).contains(&clock.now()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slot_that_a_step_back_takes_from_the_queue_comes_again() {
+    let ((scheduler, clock), log) = (start(), Log::new());
+    scheduler.spawn(sleep(secs(20)));
+    let job = scheduler.job(Schedule::once(wall(100))).spawn(log.runs(0));
+    clock.set(wall(100));
+    log.until(5).await;
+    clock.set(wall(0));
+    job.finished().await;
+    assert_eq!(log.seconds(), [105]);
+}

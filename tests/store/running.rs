@@ -25,6 +25,7 @@ on_both!(
     a_worker_claims_only_what_it_can_start,
     a_busy_scheduler_still_runs_stored_jobs,
     a_handler_can_edit_the_store,
+    numbers_reach_the_handler_and_the_history_exactly,
 );
 
 async fn a_one_shot_runs_once_after_a_restart_with_its_arguments(site: Site) {
@@ -331,4 +332,20 @@ async fn a_handler_can_edit_the_store(site: Site) {
         .unwrap();
     probe.first_run("child").await;
     assert_eq!(store.get("parent").await.unwrap(), None);
+}
+
+async fn numbers_reach_the_handler_and_the_history_exactly(site: Site) {
+    /// One that a fast parser of floats gets wrong in the last bit.
+    const LATITUDE: f64 = 51.248_178_375_505_404;
+
+    let store = site.open().await;
+    let job = StoredJob::new("echo", "echo", Schedule::once(now())).args(LATITUDE);
+    store.upsert(job).await.unwrap();
+    let worker = store.worker(&Scheduler::new(1));
+    let worker = worker.handler("echo", |value: f64, _| async move {
+        Ok((value, value.to_bits()))
+    });
+    worker.start().await.unwrap();
+    let value = finished(&store, "echo").await.remove(0).value;
+    assert_eq!(value, Some(json!([LATITUDE, LATITUDE.to_bits()])));
 }

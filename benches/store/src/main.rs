@@ -4,7 +4,7 @@
 //! scripts/with-postgres cargo run --release --manifest-path benches/store/Cargo.toml -- all
 //! ```
 //!
-//! The `sqlite` suite needs no server. docs/stored-performance.md gives the method.
+//! The `sqlite` suite needs no server. docs/performance.md gives the method.
 
 mod apalis;
 mod graphile;
