@@ -332,7 +332,7 @@ fn with_jitter_every_slot_is_run_or_skipped_once_and_never_early() {
             ..Policy::DEFAULT
         };
         let mut plan = Plan::new(Schedule::every(Duration::from_secs(10)), policy, now(0));
-        let (mut second, mut last) = (0, Time::MIN);
+        let (mut second, mut last, stalls) = (0, Time::MIN, rng.bool());
         while !plan.is_finished() {
             match plan.poll(now(second)) {
                 (Action::Queue(due), _) => {
@@ -342,10 +342,17 @@ fn with_jitter_every_slot_is_run_or_skipped_once_and_never_early() {
                     last = slot;
                     plan.end(now(second));
                 }
-                _ => second += if rng.u8(..20) == 0 { rng.u64(..60) } else { 1 },
+                _ => {
+                    second += if stalls && rng.u8(..20) == 0 {
+                        rng.u64(..60)
+                    } else {
+                        1
+                    }
+                }
             }
         }
         assert_eq!(plan.runs() + plan.skipped(), 100, "seed {seed}");
+        assert!(stalls || plan.skipped() == 0, "seed {seed}");
     }
 }
 
@@ -386,5 +393,23 @@ fn passing_many_slots_of_a_rule_is_exact_when_they_are_even() {
             assert_eq!(pass(&rule), pass(&every));
             assert_eq!(pass(&rule).0, slots);
         }
+    }
+}
+
+#[test]
+fn jitter_spreads_evenly_over_jobs_and_over_slots() {
+    let max = Duration::from_secs(10);
+    for (jobs, slots) in [(10_000, 1), (1, 10_000)] {
+        let mut tenths = [0; 10];
+        for (seed, slot) in
+            (0..jobs).flat_map(|seed| (0..slots).map(move |slot| (seed, time(slot))))
+        {
+            let delay = Jitter { max, seed }.apply(slot, slot + max).since(slot);
+            tenths[delay.as_secs() as usize] += 1;
+        }
+        assert!(
+            tenths.iter().all(|count| (850..1150).contains(count)),
+            "{tenths:?}"
+        );
     }
 }

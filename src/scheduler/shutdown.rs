@@ -11,7 +11,6 @@ const GRACE: Duration = Duration::from_millis(250);
 
 /// What one call to stop a [`Scheduler`] did. Of several calls, each counts its own part.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ShutdownReport {
     /// Jobs that were waiting or queued. A recurring job counts once, unless it was running.
     pub cancelled: usize,

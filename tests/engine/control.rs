@@ -97,6 +97,7 @@ async fn nothing_starts_after_cancel_in_any_state() {
         } else {
             log.until(second).await
         }
+        assert_eq!(job.status().state == State::Queued, second >= 10);
         job.cancel();
         assert_eq!((job.is_finished(), drops.get()), (true, 1));
         job.run_now();
