@@ -346,7 +346,7 @@ fn with_jitter_every_slot_is_run_or_skipped_once_and_never_early() {
                     second += if stalls && rng.u8(..20) == 0 {
                         rng.u64(..60)
                     } else {
-                        1
+                        3
                     }
                 }
             }
