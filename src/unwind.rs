@@ -21,7 +21,7 @@ pub(crate) fn shield(code: impl FnOnce()) {
 }
 
 /// Drops a user's value when nobody is left to hear of a panic but the log.
-#[inline]
+#[inline(always)]
 pub(crate) fn drop_contained<T>(value: T) {
     if let Err(panic) = contain(|| drop(value)) {
         log_destructor(&panic);

@@ -14,6 +14,7 @@ use crate::runtime::{BoxedTask, Label, Outcome, Task, Timer};
 use crate::sync::Mutex;
 use crate::time::{Deadline, Time};
 use crate::unwind::drop_contained;
+use crate::wheel::Id;
 
 /// What one attempt is.
 #[derive(Clone, Copy, Debug)]
@@ -161,7 +162,7 @@ where
         self.project().future.set(None);
     }
 
-    fn end(&self, outcome: Outcome) {
-        self.job.end(&self.terms, outcome);
+    fn end(&self, id: Id, outcome: Outcome) {
+        self.job.end(id, &self.terms, outcome);
     }
 }

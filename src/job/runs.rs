@@ -7,7 +7,7 @@ use super::attempt::Terms;
 use super::flights::Leg;
 use super::record::Record;
 use super::{Job, Work};
-use crate::runtime::{Alarm, BoxedTask, Event, News, Outcome, Reach, TaskId};
+use crate::runtime::{Alarm, Answer, BoxedTask, Event, News, Outcome, Reach, TaskId};
 use crate::schedule::Action;
 use crate::time::{Now, Time};
 use crate::wheel::Id;
@@ -35,15 +35,20 @@ impl Job {
     }
 
     /// An attempt that began has ended.
-    pub(super) fn end(self: &Arc<Job>, terms: &Terms, outcome: Outcome) {
+    pub(super) fn end(self: &Arc<Job>, task: Id, terms: &Terms, outcome: Outcome) {
         let mut record = self.record.lock();
         // The usual case, which is worth not reading the clocks for.
         if !outcome.is_failure()
             && let Some(wake) = record.plan.end_if_timeless()
         {
             record.flights.remove(terms.number);
-            return self.set_alarm(&mut record, wake, |desk| desk.note_runner());
+            record.alarm_at = wake.time;
+            return self.shard.at_desk(|desk| {
+                desk.finish(task, &outcome);
+                desk.set_alarm(record.alarm, wake, Answer::Runner, self.sequence);
+            });
         }
+        self.shard.at_desk(|desk| desk.finish(task, &outcome));
         let (delay, report) = self.apply(&mut record, None, |record, now| {
             let is_failure = outcome.is_failure();
             let delay = is_failure

@@ -6,9 +6,9 @@ use super::attempt::Terms;
 use super::flights::Leg;
 use super::record::{Life, Record};
 use super::{Job, Work};
-use crate::runtime::{Answer, Desk, Event, Outcome, Reach};
+use crate::runtime::{Answer, Event, Outcome, Reach};
 use crate::schedule::{Action, RuleFault};
-use crate::time::{Clock, Deadline, Now, Time};
+use crate::time::{Clock, Now, Time};
 use crate::unwind::shield;
 use crate::wheel::Id;
 
@@ -100,27 +100,13 @@ impl Job {
         if record.plan.is_finished() {
             record.life = Life::Ending;
             self.shard.at_desk(|desk| desk.remove_alarm(record.alarm));
-        } else {
-            self.set_alarm(record, wake, |_| ());
-        }
-    }
-
-    #[inline]
-    pub(super) fn set_alarm(
-        &self,
-        record: &mut Record,
-        wake: Deadline,
-        also: impl FnOnce(&mut Desk<'_>),
-    ) {
-        if std::mem::replace(&mut record.alarm_at, wake.time) != wake.time {
+        } else if std::mem::replace(&mut record.alarm_at, wake.time) != wake.time {
             let answer = match record.plan.can_wait_for_permit() {
                 true => Answer::Runner,
                 false => Answer::Driver,
             };
-            self.shard.at_desk(|desk| {
-                desk.set_alarm(record.alarm, wake, answer, self.sequence);
-                also(desk);
-            });
+            self.shard
+                .at_desk(|desk| desk.set_alarm(record.alarm, wake, answer, self.sequence));
         }
     }
 

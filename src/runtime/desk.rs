@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::entry::{Entry, Owner};
 use super::hub::Notice;
 use super::shard::State;
-use super::{Alarm, Answer, BoxedTask, Phase, Shard};
+use super::{Alarm, Answer, BoxedTask, Outcome, Phase, Shard};
 use crate::time::{Deadline, Time};
 use crate::wheel::{Id, Key};
 
@@ -23,8 +23,10 @@ impl Shard {
 }
 
 impl Desk<'_> {
-    /// Says that the caller is a runner between two tasks, which spares waking another worker.
-    pub(crate) fn note_runner(&mut self) {
+    /// Forgets a task that has run.
+    #[inline]
+    pub(crate) fn finish(&mut self, id: Id, outcome: &Outcome) {
+        self.state.tasks.finish_scheduled(id, outcome);
         self.notice.from_runner = true;
     }
 

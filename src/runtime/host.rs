@@ -33,9 +33,15 @@ impl Host {
     /// The runtime's time, from whichever thread asks.
     #[inline]
     pub(crate) fn now(&self) -> Time {
-        let is_thread_ending =
-            || Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
-        if !self.pausable || is_thread_ending() {
+        if self.pausable {
+            self.pausable_now()
+        } else {
+            Instant::now().into()
+        }
+    }
+
+    fn pausable_now(&self) -> Time {
+        if Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed()) {
             return Instant::now().into();
         }
         let _context = self.handle.enter();

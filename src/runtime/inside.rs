@@ -39,7 +39,7 @@ impl Inside {
         (current == Inside::new(hub, current.task)).then_some(current.task)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn scope<R>(inside: Option<Inside>, code: impl FnOnce() -> R) -> R {
         let _restore = Restore(CURRENT.with(|current| current.replace(inside)));
         code()

@@ -54,7 +54,6 @@ pub use wall_clock::WallClock;
 
 pub(crate) use alarms::Answer;
 pub(crate) use claim::{Claim, Remote};
-pub(crate) use desk::Desk;
 pub(crate) use engine::{Engine, Settings};
 pub(crate) use host::Host;
 pub(crate) use hub::Hub;

@@ -140,20 +140,20 @@ impl<'a> Running<'a> {
                 outcome,
             }
         });
-        let (ending, scheduled) = match self.owner {
-            Owner::Schedule => (ending.unwrap_or(Ending::Cancelled), Some(task)),
-            _ => (ending.unwrap_or(Ending::Done(task)), None),
-        };
+        if self.owner == Owner::Schedule {
+            task.end(self.id.id, outcome);
+            if ending.is_some() {
+                drop_contained(ending);
+            }
+            return drop_contained(task);
+        }
+        let ending = ending.unwrap_or(Ending::Done(task));
         let aftermath = self
             .shard
             .lock()
             .tasks
             .finish(self.id.id, Some(&outcome), ending);
         self.woke_joiner = aftermath.carry_out();
-        if let Some(task) = scheduled {
-            task.end(outcome);
-            drop_contained(task);
-        }
     }
 
     #[cold]

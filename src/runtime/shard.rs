@@ -225,7 +225,7 @@ impl Shard {
 }
 
 /// Drops a task that was withdrawn. It ends as `ending` unless its destructor panics.
-#[inline]
+#[inline(always)]
 pub(super) fn dispose(task: Option<BoxedTask>, ending: Ending) -> Ending {
     match contain(|| drop(task)) {
         Ok(()) => ending,

@@ -47,8 +47,8 @@ pub(crate) trait Task: Send {
     /// Drops whatever belongs to the user.
     fn discard(self: Pin<&mut Self>);
 
-    /// Called for a schedule's task, once the engine has forgotten it.
-    fn end(&self, _outcome: Outcome) {}
+    /// Called for a schedule's task, which must pass both arguments on to `Desk::finish`.
+    fn end(&self, _id: Id, _outcome: Outcome) {}
 
     /// Moves the output into `slot`, an `Option` of its type.
     fn take_output(self: Pin<&mut Self>, _slot: &mut dyn Any) {}

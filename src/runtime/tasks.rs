@@ -239,6 +239,14 @@ impl Tasks {
         Some(runner)
     }
 
+    /// Like `finish`, for a task that leaves nothing for a handle.
+    #[inline]
+    pub(super) fn finish_scheduled(&mut self, id: Id, outcome: &Outcome) {
+        self.stats.running -= 1;
+        self.stats.count(outcome);
+        self.table.timers.remove(id);
+    }
+
     /// Ends a task that was started. It has no outcome if it declined to run.
     #[inline(always)]
     pub(super) fn finish(

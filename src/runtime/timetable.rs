@@ -48,7 +48,7 @@ impl<T: AsMut<Link>> Timetable<T> {
     }
 
     /// Sets a timer for the time in its key. Returns the visit to announce, if it needs one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set(&mut self, id: Id, clock: Clock) -> Option<Visit> {
         let visit = self.wheels[clock as usize].insert(&mut self.timers, id);
         let announced = &mut self.announced[clock as usize];

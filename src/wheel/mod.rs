@@ -90,7 +90,7 @@ impl Wheel {
 
     /// Links a timer that is in no wheel, and returns when the wheel needs a visit on its
     /// account. A timer that is never due stays out.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert<T: AsMut<Link>>(&mut self, timers: &mut Slab<T>, id: Id) -> Key {
         let link = timers[id].as_mut();
         if link.key().is_never() {
@@ -129,7 +129,7 @@ impl Wheel {
     }
 
     /// Unlinks a timer, if it is linked.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove<T: AsMut<Link>>(&mut self, timers: &mut Slab<T>, id: Id) {
         let link = timers[id].as_mut();
         let Link {
@@ -224,9 +224,10 @@ impl Wheel {
             }
             let ids = self.levels[level].take_last(index_of(current + 1), budget);
             budget -= ids.len();
-            for batch in ids.chunks(BATCH) {
+            // Wholly backwards, so that timers that came in order are still one run for a sort.
+            for batch in ids.rchunks(BATCH) {
                 warm(timers, batch);
-                for &id in batch {
+                for &id in batch.iter().rev() {
                     self.place(timers[id].as_mut(), id);
                 }
             }
