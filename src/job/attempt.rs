@@ -58,7 +58,7 @@ impl Work {
                 Box::pin(Attempt::<F, Fut> {
                     job,
                     terms,
-                    timer: None,
+                    timer: Timer::default(),
                     blocking: BLOCKING,
                     timed_out: false,
                     future: None,
@@ -85,7 +85,7 @@ pin_project! {
         job: Arc<Job>,
         terms: Terms,
         // Set only once the future has returned `Pending`.
-        timer: Option<Box<Timer>>,
+        timer: Timer,
         blocking: bool,
         timed_out: bool,
         #[pin]
@@ -134,11 +134,7 @@ where
                 return Poll::Pending;
             }
             Poll::Pending => {
-                std::task::ready!(
-                    this.timer
-                        .get_or_insert_default()
-                        .poll_until(this.terms.times_out, cx)
-                );
+                std::task::ready!(this.timer.poll_until(this.terms.times_out, cx));
                 if *this.blocking {
                     *this.timed_out = true;
                     tracing::warn!(

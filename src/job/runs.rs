@@ -171,9 +171,11 @@ impl Alarm for Job {
         self.update_at(Some(now), Record::note_alarm);
     }
 
-    fn run(self: Arc<Job>, task: Id) -> Option<BoxedTask> {
+    fn run(self: Arc<Job>, task: Id, steady: Time) -> Option<BoxedTask> {
         let mut terms = Terms::first(0);
-        let has_begun = self.update_at(None, |record, now| {
+        // A plan that needs the wall clock reads it itself.
+        let now = Now { steady, offset: 0 };
+        let has_begun = self.update_at(Some(now), |record, now| {
             record.note_alarm(now);
             self.follow_pause(record, now);
             let Action::Queue(_) = record.plan.poll(now).0 else {

@@ -11,7 +11,7 @@ use super::precise::PreciseTimer;
 use super::shard::Harvest;
 use super::supervisor::{Orders, Supervisor};
 use super::waiters::{Census, Waiters};
-use super::{Alarm, Engine, Goal, News, Phase, Timer};
+use super::{Alarm, Engine, Goal, Host, News, Phase, Timer};
 use crate::time::{Now, Time};
 use crate::unwind::drop_contained;
 use crate::wheel::Key;
@@ -144,7 +144,7 @@ impl Driver {
             self.engine.tell_alarms(News::SteppedBack(step));
         }
         Now {
-            steady: hub.host.now(),
+            steady: Host::now_on_runtime(),
             offset: wall.offset,
         }
     }

@@ -41,10 +41,18 @@ impl Host {
     }
 
     fn pausable_now(&self) -> Time {
-        if Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed()) {
-            return Instant::now().into();
-        }
-        let _context = self.handle.enter();
+        let _context = match Handle::try_current() {
+            Ok(current) if current.id() == self.handle.id() => None,
+            // The thread is ending, and can enter no runtime.
+            Err(error) if error.is_thread_local_destroyed() => return Instant::now().into(),
+            _ => Some(self.handle.enter()),
+        };
+        Host::now_on_runtime()
+    }
+
+    /// The same, more cheaply, for the driver and the runners.
+    #[inline]
+    pub(super) fn now_on_runtime() -> Time {
         tokio::time::Instant::now().into_std().into()
     }
 

@@ -9,7 +9,7 @@ use super::entry::Owner;
 use super::ready::Ticket;
 use super::signal::Signal;
 use super::tasks::Ending;
-use super::{BoxedTask, Event, Inside, Label, Outcome, Phase, Shard, TaskId};
+use super::{BoxedTask, Event, Host, Inside, Label, Outcome, Phase, Shard, TaskId};
 use crate::unwind::{self, Panic, contain, drop_contained, shield};
 use crate::wheel::Id;
 
@@ -183,7 +183,7 @@ fn begin(shard: &Shard, ticket: &Ticket) -> Option<(Id, BoxedTask, Owner)> {
         let alarm = state.alarms.start(ticket)?;
         let id = state.tasks.start_for_alarm(ticket.key);
         drop(state);
-        match contain(|| alarm.run(id)) {
+        match contain(|| alarm.run(id, Host::now_on_runtime())) {
             Ok(Some(task)) => return Some((id, task, Owner::Schedule)),
             _ => (id, None),
         }

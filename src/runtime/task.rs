@@ -9,7 +9,7 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 
 use super::Outcome;
-use crate::time::Now;
+use crate::time::{Now, Time};
 use crate::wheel::Id;
 
 pub(crate) type BoxedTask = Pin<Box<dyn Task>>;
@@ -67,7 +67,7 @@ pub(crate) trait Alarm: Any + Send + Sync {
     fn ring(self: Arc<Self>, now: Now);
 
     /// Like `ring`, with a permit at hand. Returns a task that has begun, under the id `task`.
-    fn run(self: Arc<Self>, task: Id) -> Option<BoxedTask>;
+    fn run(self: Arc<Self>, task: Id, now: Time) -> Option<BoxedTask>;
 
     /// Returns whether the news kept a run from starting.
     fn tell(self: Arc<Self>, news: News) -> bool;
