@@ -191,3 +191,38 @@ impl fmt::Debug for WallClock {
             .finish()
     }
 }
+
+#[cfg(all(test, not(tickwheel_loom)))]
+mod tests {
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+    use crate::Scheduler;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    /// Makes the next look at the system clock find it an hour further on, and wakes nobody.
+    fn suspend_for_an_hour(clock: &WallClock) {
+        clock.0.state.lock().system_offset -= nanos(HOUR);
+    }
+
+    /// On real time, since paused time switches the watch off.
+    #[tokio::test]
+    async fn the_system_clock_is_watched_only_while_a_job_follows_it() {
+        let clock = WallClock::system();
+        let scheduler = Scheduler::builder().wall_clock(clock.clone()).build();
+        let offset = || clock.0.state.lock().reading.offset;
+        let steady = scheduler.spawn_after(HOUR / 2, async {});
+        scheduler.idle().await;
+        let before = offset();
+        suspend_for_an_hour(&clock);
+        sleep(CHECK_INTERVAL * 3 / 2).await;
+        assert_eq!(offset(), before);
+
+        let wall = scheduler.spawn_at(clock.now() + HOUR / 2, async {});
+        scheduler.idle().await;
+        suspend_for_an_hour(&clock);
+        timeout(30 * CHECK_INTERVAL, wall).await.unwrap().unwrap();
+        assert!(!steady.is_finished());
+    }
+}

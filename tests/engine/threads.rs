@@ -291,3 +291,16 @@ async fn idle_waits_for_a_job_that_a_job_has_made_due() {
         assert_eq!(links.get(), 50);
     }
 }
+
+/// Here the precise timer is the driver's only one.
+#[cfg(feature = "precise-timing")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn precise_timing_wakes_for_every_deadline_and_never_early() {
+    let scheduler = Scheduler::builder().precise_timing().build();
+    let _far = scheduler.spawn_after(DAY, async {}).abort_on_drop();
+    for micros in [0, 20, 300, 4000].repeat(10) {
+        let deadline = Instant::now() + Duration::from_micros(micros);
+        let job = scheduler.spawn_at(deadline, async { Instant::now() });
+        assert!(soon(job).await.unwrap() >= deadline);
+    }
+}
