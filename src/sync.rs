@@ -12,8 +12,8 @@ pub(crate) use imp::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 /// The model checker replays each run, so under it nothing may depend on real time or on chance.
 pub(crate) const MODEL_CHECKED: bool = cfg!(all(test, tickwheel_loom));
 
-/// A mutex that ignores poison. Only a job's closure can panic under one, and it guards
-/// nothing else.
+/// A mutex that ignores poison. Of the code that runs under one, only a job's closure is expected to
+/// panic, and its mutex guards nothing else.
 #[derive(Debug, Default)]
 pub(crate) struct Mutex<T>(imp::Mutex<T>);
 

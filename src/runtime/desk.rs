@@ -26,7 +26,7 @@ impl Desk<'_> {
     /// Forgets a task that has run.
     #[inline]
     pub(crate) fn finish(&mut self, id: Id, outcome: &Outcome) {
-        self.state.tasks.finish_scheduled(id, outcome);
+        self.state.tasks.finish_scheduled(id, Some(outcome));
         self.notice.from_runner = true;
     }
 

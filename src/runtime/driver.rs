@@ -153,7 +153,7 @@ impl Driver {
         let watched = match exit {
             Some(exit) => exit.holdings,
             // A timer left set for nothing would make paused time leap.
-            None if self.engine.hub.host.pausable => Holdings::TIMERS,
+            None if self.engine.hub.host.is_pausable() => Holdings::TIMERS,
             None => Holdings::NONE,
         };
         let harvest = &mut self.harvest;

@@ -64,7 +64,7 @@ impl Engine {
             let hub = Arc::new(Hub::new(settings, engine.clone()));
             hub.wall_clock.attach(&hub);
             // Twice the workers leaves room for threads outside the runtime.
-            let count = match hub.host.pausable {
+            let count = match hub.host.is_pausable() {
                 true => 1,
                 false => (2 * hub.host.workers).next_power_of_two().min(MAX_SHARDS),
             };

@@ -9,31 +9,30 @@ use crate::time::Time;
 #[derive(Clone, Debug)]
 pub(crate) struct Host {
     pub(crate) handle: Handle,
+    /// One only on a current-thread runtime.
     pub(super) workers: usize,
-    /// Only a current-thread runtime can pause its clock.
-    pub(super) pausable: bool,
 }
 
 impl Host {
     pub(crate) fn new(handle: Handle) -> Host {
-        let pausable = handle.runtime_flavor() == RuntimeFlavor::CurrentThread;
-        // `block_in_place` brings in another thread even where there is only one worker.
-        let workers = if pausable {
-            1
-        } else {
-            handle.metrics().num_workers().max(2)
+        let workers = match handle.runtime_flavor() {
+            RuntimeFlavor::CurrentThread => 1,
+            // `block_in_place` brings in another thread even where there is only one worker.
+            _ => handle.metrics().num_workers().max(2),
         };
-        Host {
-            handle,
-            workers,
-            pausable,
-        }
+        Host { handle, workers }
+    }
+
+    /// Only a current-thread runtime can pause its clock.
+    #[inline]
+    pub(super) fn is_pausable(&self) -> bool {
+        self.workers == 1
     }
 
     /// The runtime's time, from whichever thread asks.
     #[inline]
     pub(crate) fn now(&self) -> Time {
-        if self.pausable {
+        if self.is_pausable() {
             self.pausable_now()
         } else {
             Instant::now().into()
@@ -58,7 +57,7 @@ impl Host {
 
     /// Whether the runtime's clock has parted from the real one, because a test paused it.
     pub(super) fn has_virtual_time(&self) -> bool {
-        self.pausable && {
+        self.is_pausable() && {
             let (before, now) = (Time::from(Instant::now()), self.now());
             now < before || now > Instant::now().into()
         }

@@ -51,7 +51,7 @@ impl PreciseTimer {
         // This fails only while the runtime shuts down.
         let poll = self.poll_fd(time, cx).ok()?;
         // Time can still be paused, and then only Tokio's timer follows it.
-        (poll.is_ready() || !host.pausable).then_some(poll)
+        (poll.is_ready() || !host.is_pausable()).then_some(poll)
     }
 
     fn poll_fd(&mut self, time: Time, cx: &mut Context<'_>) -> io::Result<Poll<()>> {

@@ -148,11 +148,7 @@ impl<'a> Running<'a> {
             return drop_contained(task);
         }
         let ending = ending.unwrap_or(Ending::Done(task));
-        let aftermath = self
-            .shard
-            .lock()
-            .tasks
-            .finish(self.id.id, Some(&outcome), ending);
+        let aftermath = self.shard.lock().tasks.finish(self.id.id, &outcome, ending);
         self.woke_joiner = aftermath.carry_out();
     }
 
@@ -195,8 +191,7 @@ fn begin(shard: &Shard, ticket: &Ticket) -> Option<(Id, BoxedTask, Owner)> {
         }
         (ticket.id, Some(task))
     };
-    let aftermath = shard.lock().tasks.finish(id, None, Ending::Cancelled);
-    aftermath.carry_out();
+    shard.lock().tasks.finish_scheduled(id, None);
     drop_contained(declined);
     None
 }

@@ -239,24 +239,19 @@ impl Tasks {
         Some(runner)
     }
 
-    /// Like `finish`, for a task that leaves nothing for a handle.
+    /// Forgets a schedule's task that was started. It has no outcome if it declined to run.
     #[inline]
-    pub(super) fn finish_scheduled(&mut self, id: Id, outcome: &Outcome) {
+    pub(super) fn finish_scheduled(&mut self, id: Id, outcome: Option<&Outcome>) {
         self.stats.running -= 1;
-        self.stats.count(outcome);
+        outcome.inspect(|outcome| self.stats.count(outcome));
         self.table.timers.remove(id);
     }
 
-    /// Ends a task that was started. It has no outcome if it declined to run.
+    /// Ends a one-shot that was started.
     #[inline(always)]
-    pub(super) fn finish(
-        &mut self,
-        id: Id,
-        outcome: Option<&Outcome>,
-        ending: Ending,
-    ) -> Aftermath {
+    pub(super) fn finish(&mut self, id: Id, outcome: &Outcome, ending: Ending) -> Aftermath {
         self.stats.running -= 1;
-        outcome.inspect(|outcome| self.stats.count(outcome));
+        self.stats.count(outcome);
         self.settle(id, ending)
     }
 

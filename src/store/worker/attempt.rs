@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use tokio::time::{Instant, sleep_until};
@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::INSIDE;
 use super::handler::{Call, Kept};
 use crate::job::Work;
+use crate::sync::Mutex;
 use crate::{JobOutput, Outcome, Run};
 
 /// What the worker and the running job share.
@@ -44,7 +45,7 @@ struct EndGuard<'a>(&'a Attempt, Instant);
 impl Drop for EndGuard<'_> {
     fn drop(&mut self) {
         let (started, ended) = (self.1, Instant::now());
-        self.0.state().stage = Stage::Ended { started, ended };
+        self.0.0.lock().stage = Stage::Ended { started, ended };
     }
 }
 
@@ -58,28 +59,24 @@ impl Attempt {
         })))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn stage(&self) -> Stage {
-        self.state().stage
+        self.0.lock().stage
     }
 
     pub(super) fn good_until(&self) -> Instant {
-        self.state().good_until
+        self.0.lock().good_until
     }
 
     pub(super) fn extend(&self, good_until: Instant) {
-        self.state().good_until = good_until;
+        self.0.lock().good_until = good_until;
     }
 
     pub(super) fn has_lapsed(&self) -> bool {
-        self.state().has_lapsed
+        self.0.lock().has_lapsed
     }
 
     pub(super) fn take_value(&self) -> Option<Kept> {
-        self.state().value.take()
+        self.0.lock().value.take()
     }
 
     /// Keeps the handler from being called. `false` if it is too late for that.
@@ -88,7 +85,7 @@ impl Attempt {
     }
 
     fn leave_waiting(&self, stage: Stage) -> bool {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         let was_waiting = state.stage == Stage::Waiting;
         if was_waiting {
             state.stage = stage;
@@ -129,10 +126,10 @@ impl Attempt {
             }
         });
         match result.await {
-            Some(result) => outcome_of(result.map(|value| self.state().value = Some(value))),
+            Some(result) => outcome_of(result.map(|value| self.0.lock().value = Some(value))),
             None => {
                 tracing::warn!("stopping a stored run, whose lease could not be renewed");
-                self.state().has_lapsed = true;
+                self.0.lock().has_lapsed = true;
                 Outcome::Aborted
             }
         }
