@@ -46,6 +46,8 @@ pub(crate) enum Kind {
     Every(Duration),
     FixedDelay(Duration),
     Once(Deadline),
+    /// Becomes `Once` when its job is spawned or written: see [`Schedule::resolve`].
+    After(Duration),
     Rule(Arc<Rule>),
     /// With the zone to read it in if it names none.
     #[cfg(feature = "cron")]
@@ -79,6 +81,14 @@ impl Schedule {
     /// A single slot. A time in the past means now.
     pub fn once(when: impl Into<Deadline>) -> Schedule {
         Schedule(Kind::Once(when.into()))
+    }
+
+    /// A single slot, `delay` after the job is spawned, rescheduled or written to a store.
+    ///
+    /// A store counts by its database's clock. Each `upsert` counts again, so a job that is
+    /// written on every change runs once the changes stop.
+    pub fn after(delay: Duration) -> Schedule {
+        Schedule(Kind::After(delay))
     }
 
     /// Slots by a cron expression in the standard dialect. See [`Cron`] for the syntax.
@@ -133,6 +143,36 @@ impl Schedule {
         self
     }
 
+    /// Turns [`after`](Schedule::after) into a `once` on the clock of `now`. Any other schedule
+    /// stays as it is.
+    pub(crate) fn resolve(self, now: Deadline) -> Schedule {
+        match self.0 {
+            Kind::After(delay) => Schedule::once(Deadline {
+                time: now.time + delay,
+                clock: now.clock,
+            }),
+            _ => self,
+        }
+    }
+
+    /// Whether a job that is declared again with `other` has an unchanged schedule.
+    ///
+    /// Cron expressions are compared by meaning and zone. A rule is the same only as its clones,
+    /// and an unresolved `after` is the same as nothing.
+    pub(crate) fn is_same(&self, other: &Schedule) -> bool {
+        match (&self.0, &other.0) {
+            (Kind::Every(a), Kind::Every(b)) | (Kind::FixedDelay(a), Kind::FixedDelay(b)) => a == b,
+            (Kind::Once(a), Kind::Once(b)) => a == b,
+            (Kind::Rule(a), Kind::Rule(b)) => Arc::ptr_eq(a, b),
+            #[cfg(feature = "cron")]
+            (Kind::Cron(a, a_zone), Kind::Cron(b, b_zone)) => {
+                (a.expression(), a.dialect()) == (b.expression(), b.dialect())
+                    && a.zone().unwrap_or(a_zone) == b.zone().unwrap_or(b_zone)
+            }
+            _ => false,
+        }
+    }
+
     pub(crate) fn uses_wall_clock(&self, policy: &Policy) -> bool {
         let mut limits = policy.start_at.iter().chain(&policy.until);
         self.clock() == Clock::Wall || limits.any(|limit| limit.clock == Clock::Wall)
@@ -141,7 +181,7 @@ impl Schedule {
     /// The clock that the slots are on.
     fn clock(&self) -> Clock {
         match &self.0 {
-            Kind::Every(_) | Kind::FixedDelay(_) => Clock::Steady,
+            Kind::Every(_) | Kind::FixedDelay(_) | Kind::After(_) => Clock::Steady,
             Kind::Once(when) => when.clock,
             Kind::Rule(rule) => rule.clock(),
             #[cfg(feature = "cron")]
@@ -154,7 +194,7 @@ impl Schedule {
     fn following(&self, slot: Time) -> Result<Time, RuleFault> {
         match &self.0 {
             Kind::Every(period) => Ok(slot + *period),
-            Kind::FixedDelay(_) | Kind::Once(_) => Ok(Time::NEVER),
+            Kind::FixedDelay(_) | Kind::Once(_) | Kind::After(_) => Ok(Time::NEVER),
             Kind::Rule(rule) => rule.following(slot),
             #[cfg(feature = "cron")]
             Kind::Cron(cron, zone) => {
@@ -176,7 +216,7 @@ impl Schedule {
     }
 
     pub(crate) fn is_once(&self) -> bool {
-        matches!(self.0, Kind::Once(_))
+        matches!(self.0, Kind::Once(_) | Kind::After(_))
     }
 }
 
@@ -205,6 +245,7 @@ impl fmt::Display for Schedule {
             Kind::Every(period) => format!("every {}", Readable(*period)),
             Kind::FixedDelay(delay) => format!("{} after each run", Readable(*delay)),
             Kind::Once(_) => "once".to_owned(),
+            Kind::After(delay) => format!("after {}", Readable(*delay)),
             Kind::Rule(_) => "custom rule".to_owned(),
             #[cfg(feature = "cron")]
             Kind::Cron(cron, _) => cron.to_string(),

@@ -77,6 +77,7 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn new(schedule: Schedule, policy: Policy, now: Now) -> Plan {
+        let schedule = schedule.resolve(Deadline::steady(now.steady));
         let start_at = policy.start_at;
         let mut plan = Plan {
             clock: schedule.clock(),
@@ -306,6 +307,7 @@ impl Plan {
 
     /// Returns the old schedule.
     pub(crate) fn reschedule(&mut self, schedule: Schedule, now: Now) -> Schedule {
+        let schedule = schedule.resolve(Deadline::steady(now.steady));
         self.move_to(schedule.clock(), now);
         let old = std::mem::replace(&mut self.schedule, schedule);
         self.set_backlog_end(Time::MIN);

@@ -125,6 +125,7 @@ impl Timing {
             Kind::Every(period) => format!("every {}", String::from(Length(*period))),
             Kind::FixedDelay(delay) => format!("delay {}", String::from(Length(*delay))),
             Kind::Once(when) => format!("once {}", write_time(*when)?),
+            Kind::After(delay) => format!("after {}", String::from(Length(*delay))),
             Kind::Cron(cron, _) => write_cron(cron)?,
             Kind::Rule(_) => {
                 return Err("a custom rule is code, which a database cannot hold; \
@@ -158,6 +159,18 @@ impl Timing {
     }
 }
 
+/// The `schedule` column for a write at `now`: `after 5m` becomes `once` and a time.
+pub(super) fn resolve_schedule(text: String, now: Micros) -> Result<String, String> {
+    if !text.starts_with("after ") {
+        return Ok(text);
+    }
+    let timing = Timing {
+        schedule: read_schedule(&text)?.resolve(Deadline::wall(now.time())),
+        policy: Policy::DEFAULT,
+    };
+    timing.write_schedule()
+}
+
 fn read_schedule(text: &str) -> Result<Schedule, String> {
     let (kind, rest) = text.trim().split_once(' ').unwrap_or((text, ""));
     let rest = rest.trim_start();
@@ -168,6 +181,7 @@ fn read_schedule(text: &str) -> Result<Schedule, String> {
     match (kind, DIALECTS.iter().find(|(name, _)| *name == kind)) {
         ("every", _) => period().map(Schedule::every),
         ("delay", _) => period().map(Schedule::fixed_delay),
+        ("after", _) => Length::try_from(rest.to_owned()).map(|delay| Schedule::after(delay.0)),
         ("once", _) => (rest.parse::<Timestamp>())
             .map(Schedule::once)
             .map_err(|error| error.to_string()),

@@ -4,16 +4,17 @@ use super::{Definition, Progress, Row, increment};
 use crate::schedule::{Kind, Plan};
 use crate::store::micros::Micros;
 use crate::store::random;
-use crate::store::timing::Timing;
+use crate::store::timing::{Timing, resolve_schedule};
 
 impl Row {
     /// The row that an upsert makes of `old`, or why the definition would not be read back.
     pub(in crate::store) fn declare(
         old: Option<Row>,
         name: &str,
-        definition: Definition,
+        mut definition: Definition,
         now: Micros,
     ) -> Result<Row, String> {
+        definition.schedule = resolve_schedule(definition.schedule, now)?;
         let (mut row, old_timing) = match old {
             Some(old) if !old.removed => {
                 let timing = old.timing().ok();
@@ -50,7 +51,7 @@ impl Row {
             self.progress.due_at = Some(now);
         }
         let is_same_start = (old.as_ref()).is_some_and(|old| old.has_start_of(new));
-        let same_schedule = old.filter(|old| old.write_schedule() == new.write_schedule());
+        let same_schedule = old.filter(|old| old.schedule.is_same(&new.schedule));
         let has_run = self.progress.runs > self.runs_before;
         let has_no_slot = self.progress.next_slot.is_none();
         let starts_over = match same_schedule {
