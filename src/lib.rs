@@ -69,6 +69,7 @@ pub use job::{JobOutput, Run, State, Status};
 pub use runtime::{Event, JobError, Outcome, Stats, WallClock};
 #[cfg(feature = "cron")]
 pub use schedule::cron::{Cron, CronError, Dialect};
+pub use schedule::limits::Limits;
 pub use schedule::{Missed, Overlap, Retry, Schedule};
 pub use scheduler::{
     AbortHandle, AbortOnDrop, Builder, JobBuilder, JobHandle, ScheduleHandle, Scheduler,

@@ -3,6 +3,8 @@
 mod catch_up;
 #[cfg(feature = "cron")]
 pub(crate) mod cron;
+#[allow(dead_code)]
+pub(crate) mod limits;
 mod plan;
 mod policy;
 mod rule;
