@@ -12,6 +12,7 @@ pub struct StoreError(Box<Kind>);
 #[derive(Debug)]
 enum Kind {
     Invalid(String),
+    NotSetUp(String),
     NewerSchema { found: i64, known: usize },
     Database(sqlx::Error),
 }
@@ -21,6 +22,10 @@ impl StoreError {
         StoreError(Box::new(Kind::Invalid(why.into())))
     }
 
+    pub(super) fn not_set_up(why: String) -> StoreError {
+        StoreError(Box::new(Kind::NotSetUp(why)))
+    }
+
     pub(super) fn newer_schema(found: i64, known: usize) -> StoreError {
         StoreError(Box::new(Kind::NewerSchema { found, known }))
     }
@@ -28,6 +33,12 @@ impl StoreError {
     /// Whether a job, a name or a URL was refused. The same call would be refused again.
     pub fn is_invalid(&self) -> bool {
         matches!(*self.0, Kind::Invalid(_))
+    }
+
+    /// Whether the store would have had to be created or migrated, and was not allowed to. See
+    /// [`StoreBuilder::migrate`](super::StoreBuilder::migrate).
+    pub fn is_not_set_up(&self) -> bool {
+        matches!(*self.0, Kind::NotSetUp(_))
     }
 
     /// Whether the database was set up by a later release of this crate.
@@ -42,6 +53,31 @@ impl StoreError {
     pub fn is_database(&self) -> bool {
         matches!(*self.0, Kind::Database(_))
     }
+
+    /// Whether the database took too long, because it did not answer or another client held a
+    /// lock. Such an error [`is_database`](StoreError::is_database) too.
+    pub fn is_timeout(&self) -> bool {
+        // SQLite's `SQLITE_BUSY`, and PostgreSQL's `query_canceled` and `lock_not_available`.
+        self.is_silence()
+            || self.has_code(&["5", "57014", "55P03"])
+            || matches!(*self.0, Kind::Database(sqlx::Error::PoolTimedOut))
+    }
+
+    /// Whether no answer came within the time limit.
+    pub(super) fn is_silence(&self) -> bool {
+        let Kind::Database(sqlx::Error::Io(error)) = &*self.0 else {
+            return false;
+        };
+        error.kind() == std::io::ErrorKind::TimedOut
+    }
+
+    /// Whether the database answered with one of these error codes.
+    pub(super) fn has_code(&self, codes: &[&str]) -> bool {
+        let Kind::Database(sqlx::Error::Database(error)) = &*self.0 else {
+            return false;
+        };
+        error.code().is_some_and(|code| codes.contains(&&*code))
+    }
 }
 
 impl From<sqlx::Error> for StoreError {
@@ -53,7 +89,7 @@ impl From<sqlx::Error> for StoreError {
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.0 {
-            Kind::Invalid(why) => f.write_str(why),
+            Kind::Invalid(why) | Kind::NotSetUp(why) => f.write_str(why),
             Kind::NewerSchema { found, known } => write!(
                 f,
                 "the job store has schema version {found}, but this release of tickwheel knows \

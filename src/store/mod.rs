@@ -35,11 +35,12 @@
 //!
 //! Stored jobs go by the database's clock, so they do not follow Tokio's paused time.
 
-// `row` makes every decision, as pure changes to a job's row. `db` holds the SQL. `front` and
+// `row` makes every decision, as pure changes to a job's row. `db` holds the SQL. `client` and
 // `worker` join the two: each locks rows, changes them and writes them back in one transaction.
+mod builder;
+mod client;
 mod db;
 mod error;
-mod front;
 mod job;
 mod micros;
 mod row;
@@ -50,8 +51,9 @@ mod worker;
 pub use serde_json;
 pub use sqlx;
 
+pub use builder::StoreBuilder;
+pub use client::Store;
 pub use error::StoreError;
-pub use front::Store;
 pub use job::StoredJob;
 pub use status::{RunRecord, StoredStatus};
 pub use worker::{HandlerError, Worker, WorkerBuilder};

@@ -2,7 +2,8 @@
 //!
 //! Statements are written once, with PostgreSQL's table names and `$1` parameters. `sqlite` and
 //! `postgres` hold what differs: how to connect, lock, tell the time and pass many rows at once.
-//! Only the constants in this module become SQL; all else is a parameter.
+//! The word `tickwheel` in a statement stands for the store's namespace. Only that and the
+//! constants in this module become SQL; all else is a parameter.
 
 /// Runs the same code on whichever database's variant `$value` is.
 macro_rules! either {
@@ -17,21 +18,31 @@ macro_rules! either {
 }
 
 mod history;
-mod hold;
 mod jobs;
+mod limit;
+mod namespace;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod schema;
+mod spare;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod tx;
 mod upkeep;
 mod value;
 
+use std::cell::RefCell;
+use std::time::SystemTime;
+
 use tokio::sync::watch;
+
+pub(super) use namespace::Namespace;
+pub(super) use tx::{Access, Tx};
 
 use super::error::{Result, StoreError};
 use super::micros::Micros;
-use hold::Hold;
+use crate::WallClock;
+use limit::{DEFAULT_LIMIT, is_time_paused};
 use value::{Answer, Batch, Cells, Value};
 
 /// The SQL that differs between the databases.
@@ -56,8 +67,18 @@ impl Dialect {
     }
 }
 
+/// What a [`StoreBuilder`](super::StoreBuilder) has been told.
+pub(super) struct Settings {
+    pub(super) namespace: Namespace,
+    pub(super) clock: Option<WallClock>,
+    /// Whether the file and the tables may be created or changed.
+    pub(super) may_migrate: bool,
+}
+
 pub(super) struct Database {
     backend: Backend,
+    /// `None` stands for the PostgreSQL server's.
+    clock: Option<WallClock>,
     /// Wakes the workers of this process.
     wake: watch::Sender<()>,
 }
@@ -69,45 +90,34 @@ enum Backend {
     Postgres(postgres::Backend),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Access {
-    Read,
-    Write,
-}
-
-/// A transaction. Dropping it rolls it back.
-pub(super) struct Tx<'a> {
-    database: &'a Database,
-    session: Session<'a>,
-    _hold: Option<Hold>,
-}
-
-enum Session<'a> {
-    #[cfg(feature = "sqlite")]
-    Sqlite(sqlite::Session<'a>),
-    #[cfg(feature = "postgres")]
-    Postgres(postgres::Session<'a>),
+thread_local! {
+    /// The wake-ups of the workers that run on this thread's paused time. They rarely poll, so an
+    /// edit through any `Store` of the test has to wake them.
+    static ON_PAUSED_TIME: RefCell<Vec<watch::Sender<()>>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Database {
-    pub(super) async fn open(url: &str) -> Result<Database> {
-        let _hold = Hold::if_paused();
+    pub(super) async fn open(url: &str, settings: Settings) -> Result<Database> {
         let url = url.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         let (scheme, rest) = url.split_once(':').unwrap_or_default();
         // No message may quote the URL, which can hold a password.
         let fault = match scheme.to_ascii_lowercase().as_str() {
             #[cfg(feature = "sqlite")]
             "sqlite" => {
-                let backend = sqlite::Backend::connect(rest).await?;
-                let database = Database::new(Backend::Sqlite(backend.clone()));
-                // Even the journal mode of a newer schema is left alone.
-                database.version().await?;
-                backend.use_write_ahead_log().await?;
-                return database.migrate().await;
+                let backend = sqlite::Backend::connect(rest, &settings).await?;
+                let database = Database::new(Backend::Sqlite(backend.clone()), &settings);
+                if settings.may_migrate {
+                    // Even the journal mode of a newer schema is left alone.
+                    database.version().await?;
+                    backend.use_write_ahead_log().await?;
+                }
+                return database.prepare(&settings).await;
             }
             #[cfg(feature = "postgres")]
             "postgres" | "postgresql" => {
-                return Database::from_postgres(postgres::connect(rest).await?).await;
+                let backend = postgres::Backend::connect(rest, &settings).await?;
+                let database = Database::new(Backend::Postgres(backend), &settings);
+                return database.prepare(&settings).await;
             }
             #[cfg(not(feature = "sqlite"))]
             "sqlite" => "an SQLite URL needs the `sqlite` feature of tickwheel",
@@ -121,30 +131,52 @@ impl Database {
     }
 
     #[cfg(feature = "sqlite")]
-    pub(super) async fn from_sqlite(pool: sqlx::SqlitePool) -> Result<Database> {
-        let _hold = Hold::if_paused();
-        let backend = Backend::Sqlite(sqlite::Backend::new(pool).await?);
-        Database::new(backend).migrate().await
+    pub(super) async fn from_sqlite(
+        pool: sqlx::SqlitePool,
+        settings: Settings,
+    ) -> Result<Database> {
+        let backend = Backend::Sqlite(sqlite::Backend::share(pool, &settings).await?);
+        Database::new(backend, &settings).prepare(&settings).await
     }
 
     #[cfg(feature = "postgres")]
-    pub(super) async fn from_postgres(pool: sqlx::PgPool) -> Result<Database> {
-        let _hold = Hold::if_paused();
-        let backend = Backend::Postgres(postgres::Backend::new(pool).await?);
-        Database::new(backend).migrate().await
+    pub(super) async fn from_postgres(pool: sqlx::PgPool, settings: Settings) -> Result<Database> {
+        let backend = Backend::Postgres(postgres::Backend::share(pool, &settings).await?);
+        Database::new(backend, &settings).prepare(&settings).await
     }
 
-    fn new(backend: Backend) -> Database {
+    fn new(backend: Backend, settings: &Settings) -> Database {
+        let own_clock = || either!(&backend, Backend(backend) => backend.default_clock());
         Database {
+            clock: settings.clock.clone().or_else(own_clock),
             backend,
             wake: watch::Sender::new(()),
         }
+    }
+
+    /// Makes sure that the tables are those of this release.
+    async fn prepare(self, settings: &Settings) -> Result<Database> {
+        if settings.may_migrate {
+            return self.migrate().await;
+        }
+        let (found, needed) = (self.version().await?, self.dialect().migrations.len());
+        let namespace = settings.namespace.as_str();
+        Err(StoreError::not_set_up(match found {
+            0 => format!("the database has no job store in the namespace {namespace:?}"),
+            _ if found < needed => {
+                format!(
+                    "the job store has schema version {found}, and must be migrated to {needed}"
+                )
+            }
+            _ => return Ok(self),
+        }))
     }
 
     /// The same database for a worker, whose renewals must not queue behind the application.
     pub(super) fn for_worker(&self) -> Database {
         Database {
             backend: either!(&self.backend, Backend(backend) => backend.for_worker()),
+            clock: self.clock.clone(),
             wake: self.wake.clone(),
         }
     }
@@ -153,72 +185,58 @@ impl Database {
         either!(&self.backend, Backend(backend) => backend.dialect())
     }
 
-    pub(super) async fn begin(&self, access: Access) -> Result<Tx<'_>> {
-        let _hold = Hold::if_paused();
-        let session = either!(&self.backend, Backend(backend) => backend.begin(access).await?);
-        Ok(Tx {
-            database: self,
-            session,
-            _hold,
-        })
+    /// The time, unless only the server can tell it.
+    fn read_clock(&self) -> Option<Micros> {
+        self.clock.as_ref().map(|clock| round_down(clock.now()))
+    }
+
+    /// Whether a test has paused Tokio's time, and the store's clock has stopped with it.
+    pub(super) fn has_virtual_clock(&self) -> bool {
+        self.clock.is_some() && is_time_paused()
     }
 
     /// Changes when a job may have become due. Workers poll as well, so a lost change only delays.
     pub(super) fn wake_ups(&self) -> watch::Receiver<()> {
+        if is_time_paused() {
+            ON_PAUSED_TIME.with_borrow_mut(|senders| {
+                senders.retain(|sender| !sender.is_closed() && !sender.same_channel(&self.wake));
+                senders.push(self.wake.clone());
+            });
+        }
         self.wake.subscribe()
+    }
+
+    /// Wakes the workers of this process, and those of others where the database can.
+    pub(super) fn wake(&self) {
+        self.wake_this_process();
+        if !self.has_virtual_clock() {
+            either!(&self.backend, Backend(backend) => backend.notify());
+        }
+    }
+
+    pub(super) fn wake_this_process(&self) {
+        self.wake.send_replace(());
+        ON_PAUSED_TIME.with_borrow(|senders| {
+            for sender in senders {
+                sender.send_replace(());
+            }
+        });
     }
 
     /// Passes on the wake-ups from other processes, where the database has any, and never ends.
     pub(super) async fn listen(&self) {
         match &self.backend {
-            #[cfg(feature = "sqlite")]
-            Backend::Sqlite(_) => std::future::pending().await,
             #[cfg(feature = "postgres")]
-            Backend::Postgres(backend) => backend.listen(&self.wake).await,
+            Backend::Postgres(backend) if !self.has_virtual_clock() => {
+                backend.listen(&self.wake).await;
+            }
+            _ => {}
         }
+        std::future::pending().await
     }
 }
 
-impl Tx<'_> {
-    /// The database's clock.
-    pub(super) async fn now(&mut self) -> Result<Micros> {
-        either!(&mut self.session, Session(session) => session.now().await)
-    }
-
-    pub(super) async fn commit(self) -> Result<()> {
-        either!(self.session, Session(session) => session.commit().await)
-    }
-
-    pub(super) async fn commit_and_wake(self) -> Result<()> {
-        either!(self.session, Session(session) => session.commit_and_notify().await)?;
-        self.database.wake.send_replace(());
-        Ok(())
-    }
-
-    fn dialect(&self) -> &'static Dialect {
-        self.database.dialect()
-    }
-
-    async fn run(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Answer> {
-        either!(&mut self.session, Session(session) => session.run(sql, values).await)
-    }
-
-    /// Runs `sql` with a table `batch` that has these `columns`. `values` holds its rows, one
-    /// after another. They may be split over several statements.
-    async fn run_with(
-        &mut self,
-        columns: &[&str],
-        values: &[Value<'_>],
-        sql: &str,
-    ) -> Result<Answer> {
-        if values.is_empty() {
-            return Ok(Answer::default());
-        }
-        let batch = Batch { columns, values };
-        either!(&mut self.session, Session(session) => session.run_with(batch, sql).await)
-    }
-
-    async fn run_script(&mut self, sql: &'static str) -> Result<()> {
-        either!(&mut self.session, Session(session) => session.run_script(sql).await)
-    }
+/// A clock's reading. Rounding up could start a job early.
+fn round_down(time: SystemTime) -> Micros {
+    Micros::nearest(crate::time::Time::from(time).shifted(-999))
 }

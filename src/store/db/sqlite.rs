@@ -5,11 +5,16 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures::TryStreamExt;
 use sqlx::error::BoxDynError;
+use sqlx::pool::PoolConnection;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous, SqliteValueRef};
-use sqlx::{AssertSqlSafe, Decode, Either, Executor, Sqlite, SqlitePool, Transaction};
-use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit};
+use sqlx::{AssertSqlSafe, Decode, Either, Executor, Sqlite, SqliteConnection, SqlitePool};
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 
-use super::{Access, Answer, Batch, Cells, Dialect, Value};
+use super::limit::{DEFAULT_LIMIT, NO_POOL_LIMIT, limited};
+use super::spare::Spare;
+use super::{Access, Answer, Batch, Cells, Dialect, Namespace, Settings, Value, round_down, tx};
+use crate::WallClock;
 use crate::store::error::{Result, StoreError};
 use crate::store::micros::Micros;
 
@@ -22,8 +27,9 @@ const DIALECT: Dialect = Dialect {
     migrations: &[include_str!("migrations/sqlite-1.sql")],
 };
 
-/// How long a call waits for another process's write.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a call waits for another process's write. SQLite gives up a little before our own
+/// limit does, so that the error says that the database is locked.
+const BUSY_TIMEOUT: Duration = DEFAULT_LIMIT.saturating_sub(Duration::from_millis(500));
 
 /// The primary result code `SQLITE_BUSY`.
 const BUSY: i32 = 5;
@@ -40,39 +46,45 @@ const MAX_AHEAD: usize = 16;
 #[derive(Clone)]
 pub(super) struct Backend {
     pool: SqlitePool,
+    namespace: Namespace,
+    /// The pool is the application's, so its connections may have any settings.
+    is_shared: bool,
+    /// Connections to such a database lock each other's tables, and a reader and a writer can
+    /// deadlock. So readers queue with the writers.
+    is_in_memory: bool,
+    /// The connection that writes, if the store can afford to keep one for that. SQLite drops a
+    /// connection's cache of pages whenever another connection has written.
+    spare: Option<Arc<Spare<Sqlite>>>,
     /// Queues this process's writers. SQLite's own waiting is by sleeps, and in no order.
     writer: Arc<Mutex<()>>,
     /// Lets writers into that queue. Each worker has one to itself.
-    door: Arc<Semaphore>,
-    /// The pool's `PRAGMA synchronous`.
-    synchronous: i64,
+    admission: Arc<Semaphore>,
 }
 
 pub(super) struct Session<'a> {
-    tx: Transaction<'static, Sqlite>,
-    /// The `PRAGMA synchronous` to go back to after the commit.
-    lowered: Option<i64>,
-    _writer: Option<(SemaphorePermit<'a>, MutexGuard<'a, ()>)>,
+    backend: &'a Backend,
+    link: Link,
+    limit: Duration,
+}
+
+/// A connection from the pool, which goes back there as it came.
+struct Link {
+    /// `None` only while this is dropped.
+    connection: Option<PoolConnection<Sqlite>>,
+    /// Where it goes afterwards, if not to the pool.
+    spare: Option<Arc<Spare<Sqlite>>>,
+    /// A transaction may be open.
+    is_dirty: bool,
+    /// The `PRAGMA synchronous` to go back to, if it was raised.
+    synchronous: Option<i64>,
+    write_lock: Option<(OwnedSemaphorePermit, OwnedMutexGuard<()>)>,
 }
 
 impl Backend {
     /// `location` is the URL after `sqlite:`.
-    pub(super) async fn connect(location: &str) -> Result<Backend> {
-        let options: SqliteConnectOptions = format!("sqlite:{location}")
-            .parse()
-            .map_err(|error| StoreError::invalid(format!("the SQLite URL is wrong: {error}")))?;
-        let path = options.get_filename();
-        let folder = path
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty());
-        if path.as_os_str().is_empty() {
-            return Err(StoreError::invalid("the SQLite URL names no file"));
-        } else if let Some(folder) = folder.filter(|folder| !folder.is_dir()) {
-            let why = format!("the SQLite file's folder {folder:?} does not exist");
-            return Err(StoreError::invalid(why));
-        }
+    pub(super) async fn connect(location: &str, settings: &Settings) -> Result<Backend> {
+        let (options, is_in_memory) = parse(location, settings.may_migrate)?;
         let options = options
-            .create_if_missing(true)
             .busy_timeout(BUSY_TIMEOUT)
             .synchronous(SqliteSynchronous::Extra)
             // Without this, macOS leaves a commit in the drive's cache.
@@ -80,29 +92,43 @@ impl Backend {
             .pragma("temp_store", "MEMORY")
             .row_buffer_size(MAX_ROWS);
         // A database in memory lasts as long as its connection.
-        let is_in_memory = location.contains(":memory:") || location.contains("mode=memory");
         let pool = SqlitePoolOptions::new()
             .max_connections(if is_in_memory { 1 } else { 4 })
             .test_before_acquire(false)
+            .acquire_timeout(NO_POOL_LIMIT)
             .idle_timeout(None)
             .max_lifetime(None);
-        Backend::new(pool.connect_with(options).await?).await
+        let pool = limited(DEFAULT_LIMIT, pool.connect_with(options)).await?;
+        Ok(Backend {
+            is_shared: false,
+            spare: (!is_in_memory).then(|| Arc::new(Spare::new())),
+            ..Backend::new(pool, is_in_memory, settings)
+        })
     }
 
-    pub(super) async fn new(pool: SqlitePool) -> Result<Backend> {
-        let synchronous = sqlx::query_scalar("PRAGMA synchronous");
-        Ok(Backend {
-            synchronous: synchronous.fetch_one(&pool).await?,
-            writer: Arc::default(),
-            door: Arc::new(Semaphore::new(MAX_AHEAD)),
+    /// Works on the application's pool.
+    pub(super) async fn share(pool: SqlitePool, settings: &Settings) -> Result<Backend> {
+        let mode = sqlx::query_scalar("PRAGMA journal_mode").fetch_one(&pool);
+        let mode: String = limited(DEFAULT_LIMIT, mode).await?;
+        Ok(Backend::new(pool, mode == "memory", settings))
+    }
+
+    fn new(pool: SqlitePool, is_in_memory: bool, settings: &Settings) -> Backend {
+        Backend {
             pool,
-        })
+            namespace: settings.namespace.clone(),
+            is_shared: true,
+            is_in_memory,
+            spare: None,
+            writer: Arc::default(),
+            admission: Arc::new(Semaphore::new(MAX_AHEAD)),
+        }
     }
 
     /// It stays in the pool: an application may rely on a pool of one to have only one writer.
     pub(super) fn for_worker(&self) -> super::Backend {
         super::Backend::Sqlite(Backend {
-            door: Arc::new(Semaphore::new(1)),
+            admission: Arc::new(Semaphore::new(1)),
             ..self.clone()
         })
     }
@@ -110,44 +136,158 @@ impl Backend {
     /// Lets readers and the writer work side by side. The file remembers this.
     pub(super) async fn use_write_ahead_log(&self) -> Result<()> {
         let give_up = Instant::now() + BUSY_TIMEOUT;
-        loop {
-            // When two processes switch at once, SQLite fails one without waiting.
-            match sqlx::raw_sql("PRAGMA journal_mode = WAL")
-                .execute(&self.pool)
-                .await
-            {
-                Err(error) if is_busy(&error) && Instant::now() < give_up => {
-                    tokio::time::sleep(Duration::from_millis(5)).await;
+        let switch = async {
+            loop {
+                // When two processes switch at once, SQLite fails one without waiting.
+                match self.pool.execute("PRAGMA journal_mode = WAL").await {
+                    Err(error) if is_busy(&error) && Instant::now() < give_up => {
+                        // Tokio's own timers may be paused.
+                        let pause = || std::thread::sleep(Duration::from_millis(5));
+                        let _ = tokio::task::spawn_blocking(pause).await;
+                    }
+                    result => return result.map(drop),
                 }
-                result => return Ok(result.map(drop)?),
             }
-        }
+        };
+        limited(DEFAULT_LIMIT, switch).await
     }
 
     pub(super) fn dialect(&self) -> &'static Dialect {
         &DIALECT
     }
 
-    pub(super) async fn begin(&self, access: Access) -> Result<super::Session<'_>> {
-        let writer = match access {
-            Access::Read => None,
-            Access::Write => {
-                let place = self.door.acquire().await.expect("it is never closed");
-                Some((place, self.writer.lock().await))
-            }
-        };
-        let lowered = Some(self.synchronous).filter(|&level| level < EXTRA && writer.is_some());
-        // A transaction that reads first cannot wait for the write lock later.
-        let statement = match (access, lowered) {
-            (Access::Read, _) => "BEGIN",
-            (Access::Write, None) => "BEGIN IMMEDIATE",
-            (Access::Write, Some(_)) => "PRAGMA synchronous = EXTRA; BEGIN IMMEDIATE",
-        };
-        Ok(super::Session::Sqlite(Session {
-            tx: self.pool.begin_with(statement).await?,
-            lowered,
-            _writer: writer,
+    /// SQLite runs in this process, so its clock is the system's, and pauses with Tokio's.
+    pub(super) fn default_clock(&self) -> Option<WallClock> {
+        Some(WallClock::system())
+    }
+
+    /// SQLite cannot notify. Other processes learn of a change when they poll.
+    pub(super) fn notify(&self) {}
+
+    pub(super) async fn begin(&self, access: Access, limit: Duration) -> Result<tx::Session<'_>> {
+        let mut link = limited(limit, self.acquire(access)).await?;
+        limited(limit, link.begin(access, self.is_shared)).await?;
+        Ok(tx::Session::Sqlite(Session {
+            backend: self,
+            link,
+            limit,
         }))
+    }
+
+    async fn acquire(&self, access: Access) -> sqlx::Result<Link> {
+        let (mut write_lock, mut spare) = (None, None);
+        if access != Access::Read || self.is_in_memory {
+            let place = Arc::clone(&self.admission).acquire_owned().await;
+            let place = place.expect("it is never closed");
+            write_lock = Some((place, Arc::clone(&self.writer).lock_owned().await));
+            spare.clone_from(&self.spare);
+        }
+        let connection = match spare.as_ref().and_then(|spare| spare.take()) {
+            Some((connection, _)) => connection,
+            None => self.pool.acquire().await?,
+        };
+        Ok(Link {
+            connection: Some(connection),
+            spare,
+            is_dirty: false,
+            synchronous: None,
+            write_lock,
+        })
+    }
+}
+
+/// The options, and whether the database is in memory.
+fn parse(location: &str, may_create: bool) -> Result<(SqliteConnectOptions, bool)> {
+    let options: SqliteConnectOptions = format!("sqlite:{location}")
+        .parse()
+        .map_err(|error| StoreError::invalid(format!("the SQLite URL is wrong: {error}")))?;
+    let (file, query) = location.split_once('?').unwrap_or((location, ""));
+    let mode = query
+        .rsplit('&')
+        .find_map(|pair| pair.strip_prefix("mode="));
+    if file.ends_with(":memory:") || mode == Some("memory") {
+        return Ok((options, true));
+    }
+    let may_create = may_create && matches!(mode, None | Some("rwc"));
+    let path = options.get_filename();
+    let folder = (path.parent()).filter(|folder| !folder.as_os_str().is_empty());
+    // SQLite reads a name that starts with `file:` as a URI.
+    let is_missing = !path.exists() && !path.to_string_lossy().starts_with("file:");
+    if path.as_os_str().is_empty() {
+        Err(StoreError::invalid("the SQLite URL names no file"))
+    } else if let Some(folder) = folder.filter(|folder| is_missing && !folder.is_dir()) {
+        let why = format!("the SQLite file's folder {folder:?} does not exist");
+        Err(StoreError::invalid(why))
+    } else if is_missing && !may_create {
+        let why = format!("the SQLite file {path:?} does not exist");
+        Err(StoreError::not_set_up(why))
+    } else {
+        Ok((options.create_if_missing(may_create), false))
+    }
+}
+
+/// Runs statements without keeping them prepared, since a `PRAGMA` may act as it is prepared.
+async fn script(connection: &mut SqliteConnection, sql: String) -> sqlx::Result<()> {
+    let script = sqlx::raw_sql(AssertSqlSafe(sql));
+    connection.execute(script).await.map(drop)
+}
+
+/// The statement that undoes the raising of `PRAGMA synchronous`, if it was raised.
+fn restore(synchronous: Option<i64>) -> String {
+    synchronous.map_or_else(String::new, |level| format!("PRAGMA synchronous = {level}"))
+}
+
+impl Link {
+    fn connection(&mut self) -> &mut SqliteConnection {
+        self.connection.as_mut().expect("only `drop` takes it")
+    }
+
+    async fn begin(&mut self, access: Access, is_shared: bool) -> sqlx::Result<()> {
+        if is_shared && access != Access::Read {
+            let level = sqlx::query_scalar("PRAGMA synchronous").persistent(false);
+            let level: i64 = level.fetch_one(self.connection()).await?;
+            self.synchronous = (level < EXTRA).then_some(level);
+        }
+        // A transaction that reads first cannot wait for the write lock later.
+        let statement = match (access, self.synchronous) {
+            (Access::Read, _) => "BEGIN",
+            (_, None) => "BEGIN IMMEDIATE",
+            (_, Some(_)) => "PRAGMA synchronous = EXTRA; BEGIN IMMEDIATE",
+        };
+        self.is_dirty = true;
+        script(self.connection(), statement.to_owned()).await
+    }
+
+    async fn commit(&mut self) -> sqlx::Result<()> {
+        let sql = format!("COMMIT; {}", restore(self.synchronous));
+        script(self.connection(), sql).await?;
+        self.is_dirty = false;
+        Ok(())
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let mut connection = self.connection.take().expect("only `drop` takes it");
+        if !self.is_dirty {
+            match &self.spare {
+                Some(spare) => drop(spare.put(connection)),
+                None => drop(connection),
+            }
+        } else if let Ok(runtime) = Handle::try_current() {
+            let (synchronous, write_lock) = (self.synchronous, self.write_lock.take());
+            runtime.spawn(async move {
+                // This fails if no transaction is open, so the next line checks that none is.
+                let _ = script(&mut connection, "ROLLBACK".to_owned()).await;
+                let check = format!("BEGIN; ROLLBACK; {}", restore(synchronous));
+                if script(&mut connection, check).await.is_err() {
+                    let _ = connection.close().await;
+                }
+                drop(write_lock);
+            });
+        } else {
+            drop(connection.detach());
+        }
     }
 }
 
@@ -182,10 +322,12 @@ fn is_busy(error: &sqlx::Error) -> bool {
 }
 
 impl Session<'_> {
-    /// SQLite runs in this process, so its clock is the system's.
+    pub(super) fn start_time(&self) -> Micros {
+        round_down(SystemTime::now())
+    }
+
     pub(super) async fn now(&mut self) -> Result<Micros> {
-        let now = crate::time::Time::from(SystemTime::now());
-        Ok(Micros::nearest(now.shifted(-999)))
+        Ok(self.start_time())
     }
 
     pub(super) async fn run(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Answer> {
@@ -208,40 +350,33 @@ impl Session<'_> {
     }
 
     async fn add(&mut self, sql: &str, values: &[Value<'_>], answer: &mut Answer) -> Result<()> {
-        let query = sqlx::query(AssertSqlSafe(sql.replace("tickwheel.", "tickwheel_")));
+        let query = sqlx::query(AssertSqlSafe(self.backend.namespace.as_prefix_in(sql)));
         let query = values.iter().fold(query, |query, value| match *value {
             Value::Bool(value) => query.bind(value),
             Value::Int(value) => query.bind(value),
             Value::Time(value) => query.bind(value.map(Micros::count)),
             Value::Text(value) => query.bind(value),
         });
-        let mut steps = self.tx.fetch_many(query);
-        while let Some(step) = steps.try_next().await? {
-            match step {
-                Either::Left(done) => answer.changed += done.rows_affected(),
-                Either::Right(row) => answer.rows.push(Cells::Sqlite(row)),
+        let mut steps = self.link.connection().fetch_many(query);
+        let read = async {
+            while let Some(step) = steps.try_next().await? {
+                match step {
+                    Either::Left(done) => answer.changed += done.rows_affected(),
+                    Either::Right(row) => answer.rows.push(Cells::Sqlite(row)),
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        limited(self.limit, read).await
     }
 
-    pub(super) async fn run_script(&mut self, sql: impl sqlx::SqlSafeStr) -> Result<()> {
-        sqlx::raw_sql(sql).execute(&mut *self.tx).await?;
-        Ok(())
+    pub(super) async fn run_script(&mut self, sql: &str) -> Result<()> {
+        let sql = self.backend.namespace.as_prefix_in(sql);
+        limited(self.limit, script(self.link.connection(), sql)).await
     }
 
     pub(super) async fn commit(mut self) -> Result<()> {
-        if let Some(level) = self.lowered {
-            // The setting cannot change in a transaction, and sqlx expects one to commit.
-            let sql = format!("COMMIT; PRAGMA synchronous = {level}; BEGIN");
-            self.run_script(AssertSqlSafe(sql)).await?;
-        }
-        Ok(self.tx.commit().await?)
-    }
-
-    /// SQLite cannot notify. Other processes learn of the change when they poll.
-    pub(super) async fn commit_and_notify(self) -> Result<()> {
-        self.commit().await
+        limited(self.limit, self.link.commit()).await
     }
 }
 

@@ -97,20 +97,11 @@ impl Flaky {
 
     #[cfg(feature = "postgres")]
     async fn postgres(&self, site: &Site) -> Store {
-        use tokio::net::{TcpListener, TcpStream};
-
-        let (user, rest) = site.url.rsplit_once('@').unwrap();
-        let (server, database) = rest.split_once('/').unwrap();
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("{user}@{}/{database}", listener.local_addr().unwrap());
-        let (flaky, server) = (self.clone(), server.to_owned());
-        tokio::spawn(async move {
-            while let Ok((client, _)) = listener.accept().await {
-                let server = TcpStream::connect(&server).await.unwrap();
-                tokio::spawn(flaky.clone().relay(client, server));
-            }
+        let flaky = self.clone();
+        let url = super::relay::listen(site, move |client, server| {
+            flaky.clone().relay(client, server)
         });
-        Store::open(url).await.unwrap()
+        Store::open(url.await).await.unwrap()
     }
 
     #[cfg(feature = "postgres")]
@@ -121,8 +112,6 @@ impl Flaky {
     ) -> std::io::Result<()> {
         use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-        client.set_nodelay(true)?;
-        server.set_nodelay(true)?;
         let (mut request, mut reply) = ([0; 16384], [0; 16384]);
         let mut fault = None;
         loop {

@@ -1,6 +1,8 @@
 //! What the tests share.
 
 mod flaky;
+#[cfg(feature = "postgres")]
+mod relay;
 mod site;
 
 use std::io::Write;
@@ -13,6 +15,9 @@ use tickwheel::{Run, Schedule, Scheduler, State};
 use tokio::sync::Semaphore;
 
 pub use flaky::{Fault, Flaky};
+#[cfg(feature = "postgres")]
+#[allow(unused_imports)]
+pub use relay::Relay;
 pub use site::Site;
 
 pub const HOUR: Duration = Duration::from_secs(3600);

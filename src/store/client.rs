@@ -9,7 +9,7 @@ use super::job::{check_name, refusal};
 use super::micros::Micros;
 use super::row::Row;
 use super::worker::POLL;
-use super::{RunRecord, StoreError, StoredJob, StoredStatus, WorkerBuilder};
+use super::{RunRecord, StoreBuilder, StoreError, StoredJob, StoredStatus, WorkerBuilder};
 use crate::Scheduler;
 
 /// A database of jobs. Clones are cheap and share its connections.
@@ -37,7 +37,7 @@ impl Store {
     /// If the URL is malformed or needs a feature that is off, if the database cannot be reached,
     /// or if a later release has set it up. Such a database is left as it is.
     pub async fn open(url: impl AsRef<str>) -> Result<Store, StoreError> {
-        Database::open(url.as_ref()).await.map(Store::new)
+        Store::builder().open(url).await
     }
 
     /// Keeps the jobs in the application's own SQLite database, in tables named `tickwheel_*`.
@@ -53,7 +53,7 @@ impl Store {
     /// As for [`open`](Store::open).
     #[cfg(feature = "sqlite")]
     pub async fn from_sqlite(pool: sqlx::SqlitePool) -> Result<Store, StoreError> {
-        Database::from_sqlite(pool).await.map(Store::new)
+        Store::builder().from_sqlite(pool).await
     }
 
     /// Keeps the jobs in the application's own PostgreSQL database, in the schema `tickwheel`.
@@ -66,13 +66,16 @@ impl Store {
     /// As for [`open`](Store::open).
     #[cfg(feature = "postgres")]
     pub async fn from_postgres(pool: sqlx::PgPool) -> Result<Store, StoreError> {
-        Database::from_postgres(pool).await.map(Store::new)
+        Store::builder().from_postgres(pool).await
     }
 
-    fn new(database: Database) -> Store {
-        Store {
-            database: Arc::new(database),
-        }
+    /// Begins a store with a namespace, a clock or other settings.
+    pub fn builder() -> StoreBuilder {
+        StoreBuilder::new()
+    }
+
+    pub(super) fn new(database: Arc<Database>) -> Store {
+        Store { database }
     }
 
     /// Creates the job, or updates the one of its name.
