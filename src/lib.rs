@@ -70,7 +70,7 @@ pub use runtime::{Event, JobError, Outcome, Stats, WallClock};
 #[cfg(feature = "cron")]
 pub use schedule::cron::{Cron, CronError, Dialect};
 pub use schedule::limits::Limits;
-pub use schedule::{Missed, Overlap, Retry, Schedule};
+pub use schedule::{Missed, Overlap, Permanent, Retry, Schedule, Snooze};
 pub use scheduler::{
     AbortHandle, AbortOnDrop, Builder, JobBuilder, JobHandle, ScheduleHandle, Scheduler,
     ShutdownReport,

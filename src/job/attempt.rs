@@ -129,7 +129,7 @@ where
             .poll(cx)
         {
             Poll::Ready(_) if *this.timed_out => Outcome::TimedOut,
-            Poll::Ready(output) => output.into_outcome(),
+            Poll::Ready(output) => output.into_result().outcome,
             Poll::Pending if this.terms.times_out == Time::NEVER || *this.timed_out => {
                 return Poll::Pending;
             }

@@ -21,6 +21,6 @@ pub use status::{State, Status};
 
 pub(crate) use attempt::Work;
 pub(crate) use identity::Identity;
-pub(crate) use output::blocking;
+pub(crate) use output::{AttemptResult, blocking};
 pub(crate) use record::{Job, Name};
 pub(crate) use registry::Registry;

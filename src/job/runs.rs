@@ -83,7 +83,17 @@ impl Job {
         let flight = record.flights.get(failed.number);
         let retry = record.plan.policy().retry;
         let retry = retry.filter(|_| flight.leg == Leg::Running && !record.stopping);
-        let delay = retry.and_then(|retry| retry.delay_after(failed.attempt));
+        let delay = {
+            let ended = failed.attempt - 1;
+            let mut attempts = crate::schedule::Attempts {
+                ended,
+                failed: ended,
+                crashed: 0,
+            };
+            attempts
+                .end(crate::schedule::Exit::Failed, retry, true)
+                .delay()
+        };
         if let Some(delay) = delay {
             let next = Terms {
                 attempt: failed.attempt + 1,

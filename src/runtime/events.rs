@@ -9,6 +9,7 @@ use futures::{Stream, stream};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::broadcast::{self, Receiver, Sender};
 
+use crate::schedule::Snooze;
 use crate::unwind::shield;
 
 /// How far a listener may fall behind before it loses events.
@@ -78,7 +79,8 @@ pub enum Event {
 pub enum Outcome {
     /// It ran to its end.
     Succeeded,
-    /// It returned an error, shown here with its sources.
+    /// It returned an error, shown here with its sources. That includes a
+    /// [`Permanent`](crate::Permanent).
     Failed(Arc<str>),
     /// It panicked with this message.
     Panicked(Arc<str>),
@@ -87,12 +89,17 @@ pub enum Outcome {
     /// It was stopped: by a handle, by [`Overlap::Replace`](crate::Overlap::Replace) or by a
     /// shutdown.
     Aborted,
+    /// It returned a [`Snooze`](crate::Snooze) with this delay.
+    Snoozed(Duration),
 }
 
 impl Outcome {
-    /// Whether it is an error, a panic or a timeout: the outcomes that are retried.
+    /// Whether it is an error, a panic or a timeout.
     pub fn is_failure(&self) -> bool {
-        !matches!(self, Outcome::Succeeded | Outcome::Aborted)
+        matches!(
+            self,
+            Outcome::Failed(_) | Outcome::Panicked(_) | Outcome::TimedOut
+        )
     }
 }
 
@@ -104,6 +111,7 @@ impl fmt::Display for Outcome {
             Outcome::Panicked(message) => write!(f, "panicked: {message}"),
             Outcome::TimedOut => f.write_str("timed out"),
             Outcome::Aborted => f.write_str("aborted"),
+            Outcome::Snoozed(delay) => Snooze::new(*delay).fmt(f),
         }
     }
 }

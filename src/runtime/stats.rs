@@ -40,6 +40,7 @@ impl Stats {
             Outcome::Panicked(_) => &mut self.panicked,
             Outcome::TimedOut => &mut self.timed_out,
             Outcome::Aborted => &mut self.aborted,
+            Outcome::Snoozed(_) => return,
         } += 1;
     }
 

@@ -1,13 +1,17 @@
 //! When is the next slot, and what happens to it? Pure: time is always an argument.
 
+mod attempts;
 mod catch_up;
 #[cfg(feature = "cron")]
 pub(crate) mod cron;
+mod edits;
 #[allow(dead_code)]
 pub(crate) mod limits;
+mod options;
 mod plan;
 mod policy;
 mod rule;
+mod signal;
 #[cfg(test)]
 mod tests;
 
@@ -19,10 +23,19 @@ use std::time::{Duration, SystemTime};
 use jiff::tz::TimeZone;
 use tokio::time::Instant;
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use attempts::MAX_CRASHES;
+pub(crate) use attempts::{Attempts, Exit, Next};
+pub(crate) use edits::{Edit, Effect, RunState};
+pub(crate) use options::job_options;
 pub(crate) use plan::{Action, Plan};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use plan::{CORRECTION, Position};
 pub(crate) use policy::{Jitter, Policy};
 pub use policy::{Missed, Overlap, Retry};
 pub(crate) use rule::RuleFault;
+pub use signal::{Permanent, Snooze};
+pub(crate) use signal::{Signal, sources};
 
 use crate::time::{Clock, Deadline, Time};
 #[cfg(feature = "cron")]

@@ -11,17 +11,21 @@
 //! At most one run is queued at a time. Later slots wait as the single time `next`, so no
 //! backlog takes memory.
 
+mod edit;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod restore;
 mod slots;
 
 use std::time::Duration;
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use restore::Position;
+
 use super::{Kind, Overlap, Policy, RuleFault, Schedule};
 use crate::time::{Clock, Deadline, Now, Time};
 
 /// A step back of this much or more corrects a wrong clock, so even fixed-time jobs follow it.
-const CORRECTION: Duration = Duration::from_secs(3 * 3600);
+pub(crate) const CORRECTION: Duration = Duration::from_secs(3 * 3600);
 
 /// The most runs of one job in flight, which bounds its memory if they never end.
 const MAX_ALONGSIDE: u32 = 4096;
@@ -48,6 +52,21 @@ struct Options {
     /// The slots before this one were all due when the first of them was queued. So they were
     /// missed, and have overlapped no run.
     backlog_end: Time,
+    /// The policy's `until` on the plan's clock, as of the last change to `next`.
+    until: Time,
+    /// A slot that was due when the schedule was changed. It comes before `next`.
+    carried: Option<Deadline>,
+}
+
+impl Options {
+    fn new(policy: Policy) -> Box<Options> {
+        Box::new(Options {
+            policy,
+            backlog_end: Time::MIN,
+            until: Time::NEVER,
+            carried: None,
+        })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -78,17 +97,22 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn new(schedule: Schedule, policy: Policy, now: Now) -> Plan {
         let schedule = schedule.resolve(Deadline::steady(now.steady));
-        let start_at = policy.start_at;
-        let mut plan = Plan {
+        let (start_at, until) = (policy.start_at, policy.until);
+        let mut plan = Plan::with_no_slot(schedule, policy);
+        if until.is_some_and(|until| until.time < now.on(until.clock)) {
+            plan.extra = 0;
+        } else {
+            plan.find_first_slot(start_at, now);
+        }
+        plan
+    }
+
+    fn with_no_slot(schedule: Schedule, policy: Policy) -> Plan {
+        Plan {
             clock: schedule.clock(),
             schedule,
             extra: policy.immediately.into(),
-            options: (policy != Policy::DEFAULT).then(|| {
-                Box::new(Options {
-                    policy,
-                    backlog_end: Time::MIN,
-                })
-            }),
+            options: (policy != Policy::DEFAULT).then(|| Options::new(policy)),
             next: Time::NEVER,
             slot: Time::MIN,
             queued: None,
@@ -99,9 +123,7 @@ impl Plan {
             fault: None,
             runs: 0,
             skipped: 0,
-        };
-        plan.find_first_slot(start_at, now);
-        plan
+        }
     }
 
     /// Whether the plan reads the wall clock in `Now`.
@@ -142,14 +164,15 @@ impl Plan {
 
     /// When the next slot is due, if it will be.
     pub(crate) fn next_due(&self) -> Option<Deadline> {
-        (self.next != Time::NEVER && !self.is_spent()).then(|| self.due(self.next))
+        Some(self.first_due()).filter(|due| due.time != Time::NEVER && !self.is_spent())
     }
 
     /// Holds only after a `poll`.
     pub(crate) fn is_finished(&self) -> bool {
-        // A fixed delay has no next slot until the pause is over.
-        let undecided = self.paused && matches!(self.schedule.0, Kind::FixedDelay(_));
-        let exhausted = self.next == Time::NEVER && self.extra == 0 && !undecided;
+        // A fixed delay has no next slot until the pause, or the run before it, is over.
+        let undecided =
+            (self.paused || self.blocked) && matches!(self.schedule.0, Kind::FixedDelay(_));
+        let exhausted = self.next == Time::NEVER && !self.has_run_waiting() && !undecided;
         !self.in_flight() && (self.is_spent() || exhausted)
     }
 
@@ -170,7 +193,7 @@ impl Plan {
                 return (action, Deadline::NEVER);
             }
             self.align(now);
-            let due = self.due(self.next);
+            let due = self.first_due();
             let slot_is_due = due.has_passed(now);
             if !slot_is_due && self.extra == 0 {
                 return (action, due);
@@ -211,8 +234,12 @@ impl Plan {
             self.queued = Some(Cause::Extra);
             return Action::Queue(Deadline::steady(now.steady));
         }
-        self.slot = self.next;
-        self.set_next(self.schedule.following(self.slot), now);
+        if let Some(carried) = self.take_carried(now) {
+            self.slot = carried;
+        } else {
+            self.slot = self.next;
+            self.set_next(self.schedule.following(self.slot), now);
+        }
         if !self.apply_missed(now) {
             return Action::Nothing;
         }
@@ -257,7 +284,7 @@ impl Plan {
     /// Does `end` and `poll` and returns the wake-up, if that takes no look at the time.
     #[inline]
     pub(crate) fn end_if_timeless(&mut self) -> Option<Deadline> {
-        let has_only_a_slot_ahead = self.next != Time::NEVER && self.extra == 0;
+        let has_only_a_slot_ahead = self.next != Time::NEVER && !self.has_run_waiting();
         let is_active = !(self.paused || self.is_spent());
         (self.can_wait_for_permit() && has_only_a_slot_ahead && is_active).then(|| {
             self.abandon();
@@ -297,27 +324,27 @@ impl Plan {
     }
 
     pub(crate) fn set_paused(&mut self, paused: bool, now: Now) {
-        let resumed = self.paused && !paused;
-        self.paused = paused;
-        if resumed && !self.schedule.is_once() {
-            self.set_backlog_end(Time::MIN);
-            self.pass_due(now.on(self.clock), now);
+        if std::mem::replace(&mut self.paused, paused) == paused || self.schedule.is_once() {
+            return;
         }
-    }
-
-    /// Returns the old schedule.
-    pub(crate) fn reschedule(&mut self, schedule: Schedule, now: Now) -> Schedule {
-        let schedule = schedule.resolve(Deadline::steady(now.steady));
-        self.move_to(schedule.clock(), now);
-        let old = std::mem::replace(&mut self.schedule, schedule);
         self.set_backlog_end(Time::MIN);
-        let start_at = self.policy().start_at;
-        self.find_first_slot(start_at.filter(|at| !at.has_passed(now)), now);
-        old
+        let carried = self.take_carried(now);
+        self.count_skipped(carried.is_some().into());
+        let (passed, _) = self.pass_due(now.on(self.clock), now);
+        // Slots that were due before the pause are skipped. Those within it were never owed.
+        if paused && !self.is_spent() {
+            self.count_skipped(passed);
+        }
     }
 
     /// The wall clock has stepped back by `step`.
     pub(crate) fn step_back(&mut self, step: Duration, now: Now) {
+        // It was due when it was kept, so it still is.
+        if let Some(options) = &mut self.options
+            && let Some(carried) = &mut options.carried
+        {
+            carried.time = carried.time.min(now.on(carried.clock));
+        }
         let no_slot_repeats = self.schedule.is_fixed_time() && step < CORRECTION;
         if self.schedule.clock() != Clock::Wall || self.schedule.is_once() {
             return;
@@ -337,6 +364,12 @@ impl Plan {
 
     pub(crate) fn in_flight(&self) -> bool {
         self.queued.is_some() || self.started > 0
+    }
+
+    /// Whether a run is owed that is not for `next`.
+    #[inline]
+    fn has_run_waiting(&self) -> bool {
+        self.extra > 0 || self.carried().is_some()
     }
 
     /// Whether no further run may be queued.

@@ -1,5 +1,6 @@
 //! The options that shape what a schedule's slots lead to.
 
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use crate::time::{Deadline, Time, nanos};
@@ -115,9 +116,14 @@ pub(crate) struct Jitter {
 }
 
 impl Jitter {
-    /// When `slot` is due. That is always before the `following` slot, so slots keep their order.
-    pub(super) fn apply(self, slot: Time, following: Time) -> Time {
-        let bound = nanos(self.max).min(following - slot);
+    pub(crate) fn random(max: Duration) -> Jitter {
+        let seed = RandomState::new().hash_one(());
+        Jitter { max, seed }
+    }
+
+    /// When `slot` is due, which is always before `limit`.
+    pub(super) fn apply(self, slot: Time, limit: Time) -> Time {
+        let bound = nanos(self.max).min(limit - slot);
         // The SplitMix64 finalizer.
         let mut bits = (slot.nanos() as u64 ^ self.seed).wrapping_add(0x9e37_79b9_7f4a_7c15);
         bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -282,7 +282,10 @@ impl Pair {
     }
 
     fn set_paused(&mut self, paused: bool, second: u64) {
-        if std::mem::replace(&mut self.model.paused, paused) && !paused {
+        if paused && self.model.is_active() {
+            self.model.skip(second);
+        }
+        if std::mem::replace(&mut self.model.paused, paused) != paused {
             self.model.take_due(second);
             self.model.missed_by = None;
         }
@@ -337,7 +340,10 @@ fn with_jitter_every_slot_is_run_or_skipped_once_and_never_early() {
             match plan.poll(now(second)) {
                 (Action::Queue(due), _) => {
                     let slot = plan.start(now(second)).unwrap().time;
-                    assert_eq!(due.time, jitter.apply(slot, slot + Duration::from_secs(10)));
+                    assert_eq!(
+                        due.time,
+                        jitter.apply(slot, time(1000).min(slot + Duration::from_secs(10)))
+                    );
                     assert!(last < slot && slot <= due.time && due.time <= time(second));
                     last = slot;
                     plan.end(now(second));

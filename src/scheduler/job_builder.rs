@@ -1,13 +1,10 @@
 //! A job's options.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::{ScheduleHandle, Scheduler};
 use crate::job::{self, Job, JobOutput, Name, Run, Work};
-use crate::schedule::{Jitter, Missed, Overlap, Policy, Retry, Schedule};
-use crate::time::Deadline;
+use crate::schedule::{Overlap, Policy, Schedule, job_options};
 
 /// A job's options, from [`Scheduler::job`].
 ///
@@ -60,12 +57,7 @@ impl<'a> JobBuilder<'a> {
         self
     }
 
-    /// Ends the job once this many runs have started, extra runs included. Retries and skipped
-    /// slots do not count. With 0 the job ends at once.
-    pub fn times(mut self, runs: u64) -> Self {
-        self.policy.times = Some(runs);
-        self
-    }
+    job_options!(policy);
 
     /// Adds one run now, before the schedule's first slot.
     pub fn immediately(mut self) -> Self {
@@ -73,51 +65,10 @@ impl<'a> JobBuilder<'a> {
         self
     }
 
-    /// Allows no slot before `when`. For an interval, `when` is the first slot.
-    ///
-    /// If an interval's first slot lies in the past, the [missed](JobBuilder::missed) policy
-    /// applies to the slots since.
-    pub fn start_at(mut self, when: impl Into<Deadline>) -> Self {
-        self.policy.start_at = Some(when.into());
-        self
-    }
-
-    /// Allows no slot after `when`. A job that this leaves no slot ends at once.
-    pub fn until(mut self, when: impl Into<Deadline>) -> Self {
-        self.policy.until = Some(when.into());
-        self
-    }
-
-    /// Delays each slot by a random time below `max`, and below the gap to the next slot.
-    pub fn jitter(mut self, max: Duration) -> Self {
-        let seed = RandomState::new().hash_one(());
-        self.policy.jitter = Some(Jitter { max, seed });
-        self
-    }
-
     /// Sets what happens to a slot while an earlier run is in flight. The default is
     /// [`Overlap::Wait`].
     pub fn overlap(mut self, overlap: Overlap) -> Self {
         self.policy.overlap = overlap;
-        self
-    }
-
-    /// Sets what happens to slots that passed while the job could not start. The default is
-    /// [`Missed::RunOnce`].
-    pub fn missed(mut self, missed: Missed) -> Self {
-        self.policy.missed = missed;
-        self
-    }
-
-    /// Drops an attempt that is still running this long after its start, and counts it as failed.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.policy.timeout = Some(timeout);
-        self
-    }
-
-    /// Tries a run again after an `Err`, a panic or a timeout.
-    pub fn retry(mut self, retry: Retry) -> Self {
-        self.policy.retry = Some(retry);
         self
     }
 

@@ -1,7 +1,6 @@
 //! A job as its user declares it.
 
 use std::fmt;
-use std::time::Duration;
 
 use serde::Serialize;
 
@@ -9,8 +8,7 @@ use super::error::{Result, StoreError};
 use super::row::Definition;
 use super::timing::Timing;
 use super::{MAX_JSON_BYTES, MAX_NAME_BYTES};
-use crate::schedule::{Jitter, Policy};
-use crate::{Deadline, Missed, Retry, Schedule};
+use crate::schedule::{Policy, Schedule, job_options};
 
 /// A job to give to [`Store::upsert`](super::Store::upsert).
 ///
@@ -73,50 +71,7 @@ impl StoredJob {
         self
     }
 
-    /// Allows no slot once this many runs have started since the schedule was last changed.
-    pub fn times(mut self, runs: u64) -> Self {
-        self.timing.policy.times = Some(runs);
-        self
-    }
-
-    /// Allows no slot before `when`. For an interval, `when` is the first slot.
-    pub fn start_at(mut self, when: impl Into<Deadline>) -> Self {
-        self.timing.policy.start_at = Some(when.into());
-        self
-    }
-
-    /// Allows no slot after `when`.
-    pub fn until(mut self, when: impl Into<Deadline>) -> Self {
-        self.timing.policy.until = Some(when.into());
-        self
-    }
-
-    /// Delays each slot by a random time below `max`, and below the gap to the next slot.
-    pub fn jitter(mut self, max: Duration) -> Self {
-        // The row's id takes the place of the seed.
-        self.timing.policy.jitter = Some(Jitter { max, seed: 0 });
-        self
-    }
-
-    /// Sets what happens to slots that passed while no worker could start the job. The default is
-    /// [`Missed::RunOnce`].
-    pub fn missed(mut self, missed: Missed) -> Self {
-        self.timing.policy.missed = missed;
-        self
-    }
-
-    /// Drops an attempt that is still running this long after its start, and counts it as failed.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timing.policy.timeout = Some(timeout);
-        self
-    }
-
-    /// Tries a run again after an `Err`, a panic or a timeout. The wait is stored, so it survives
-    /// a restart, and any worker may make the next attempt.
-    pub fn retry(mut self, retry: Retry) -> Self {
-        self.timing.policy.retry = Some(retry);
-        self
-    }
+    job_options!(timing.policy);
 
     /// The job as columns, unless it is refused.
     pub(super) fn definition(&self) -> Result<Definition> {

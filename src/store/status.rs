@@ -138,6 +138,7 @@ pub(super) fn outcome_name(outcome: &Outcome) -> &'static str {
         Outcome::Panicked(_) => "panicked",
         Outcome::TimedOut => "timed_out",
         Outcome::Aborted => "aborted",
+        Outcome::Snoozed(_) => "snoozed",
     }
 }
 

@@ -1,34 +1,66 @@
 //! A plan whose state is kept in a database between decisions.
 
+use std::time::Duration;
+
 use super::Plan;
-use crate::schedule::{Policy, Schedule};
-use crate::time::{Now, Time};
+use crate::schedule::{Kind, Policy, Schedule};
+use crate::time::{Clock, Deadline, Now, Time, nanos};
+
+/// What a database keeps of a plan.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Position {
+    pub(crate) next: Time,
+    pub(crate) carried: Option<Time>,
+    pub(crate) runs: u64,
+    pub(crate) in_flight: bool,
+    pub(crate) paused: bool,
+}
 
 impl Plan {
-    /// The plan that had `next` as its [`next_slot`](Plan::next_slot) after `runs` runs.
-    pub(crate) fn restore(
-        schedule: Schedule,
-        policy: Policy,
-        next: Time,
-        runs: u64,
-        in_flight: bool,
-        now: Now,
-    ) -> Plan {
-        let mut plan = Plan::new(schedule, policy, now);
-        (plan.next, plan.runs, plan.started) = (next, runs, in_flight.into());
+    pub(crate) fn restore(schedule: Schedule, policy: Policy, at: Position, now: Now) -> Plan {
+        let mut plan = Plan::with_no_slot(schedule, policy);
+        (plan.runs, plan.started, plan.paused) = (at.runs, at.in_flight.into(), at.paused);
+        plan.next = at.next;
+        plan.carry(at.carried.map(Deadline::wall), now);
         plan.align(now);
         plan
     }
 
-    /// The earliest slot that is not decided yet, without jitter.
+    /// The earliest slot of the schedule that is not decided yet, without jitter.
     pub(crate) fn next_slot(&self) -> Time {
         self.next
     }
 
-    /// Ends a pause that began before the plan was restored.
+    /// The slot that is kept from an earlier schedule.
+    pub(crate) fn carried_slot(&self) -> Option<Time> {
+        self.carried().map(|slot| slot.time)
+    }
+
+    /// Pauses or resumes, and finds the next slot, which nobody will poll for.
+    pub(crate) fn set_enabled(&mut self, enabled: bool, now: Now) {
+        self.set_paused(!enabled, now);
+        self.align(now);
+    }
+
     pub(crate) fn resume(&mut self, now: Now) {
-        self.set_paused(true, now);
-        self.set_paused(false, now);
+        self.paused = true;
+        self.set_enabled(true, now);
+    }
+
+    /// The next slot was worked out under a clock that was at least `error` ahead.
+    ///
+    /// A database has only the wall clock, so intervals must be moved too. In memory they are on
+    /// the steady clock, and never notice.
+    pub(crate) fn correct_clock(&mut self, error: Duration, now: Now) {
+        self.step_back(error, now);
+        match (&self.schedule.0, self.policy().start_at) {
+            _ if self.schedule.clock() == Clock::Wall => {}
+            (Kind::Every(_), Some(_)) => self.leave_out_the_past(now),
+            // A slot that the wrong clock saw as past, or a first slot, was not counted from it.
+            (_, start) if start.is_some_and(|start| start.time == self.next) => {}
+            _ if self.next <= now.steady + error => {}
+            _ => self.set_next(Ok(self.next.shifted(-nanos(error))), now),
+        }
         self.align(now);
     }
 }

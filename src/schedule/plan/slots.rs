@@ -46,8 +46,7 @@ impl Plan {
         }
         if let Kind::FixedDelay(delay) = self.schedule.0
             && self.next == Time::NEVER
-            && !self.in_flight()
-            && self.extra == 0
+            && !self.waits_for_run_to_end()
         {
             self.move_to(Clock::Steady, now);
             self.next = now.steady + delay;
@@ -65,8 +64,14 @@ impl Plan {
     #[inline]
     pub(super) fn set_next(&mut self, slot: Result<Time, RuleFault>, now: Now) {
         self.fault = self.fault.or(slot.err());
-        let slot = slot.ok().filter(|&slot| slot <= self.last_allowed(now));
-        self.next = slot.unwrap_or(Time::NEVER);
+        let until = self.last_allowed(now);
+        self.next = slot
+            .ok()
+            .filter(|&slot| slot <= until)
+            .unwrap_or(Time::NEVER);
+        if let Some(options) = &mut self.options {
+            options.until = until;
+        }
     }
 
     #[inline]
@@ -132,15 +137,35 @@ impl Plan {
         }
     }
 
+    #[inline]
+    pub(super) fn carried(&self) -> Option<Deadline> {
+        self.options.as_ref()?.carried
+    }
+
+    /// Takes the carried slot, on the plan's clock.
+    #[inline]
+    pub(super) fn take_carried(&mut self, now: Now) -> Option<Time> {
+        let carried = self.options.as_mut()?.carried.take()?;
+        Some(now.convert(carried, self.clock))
+    }
+
+    /// When the earliest slot that is not decided yet is due.
+    #[inline]
+    pub(super) fn first_due(&self) -> Deadline {
+        self.carried().unwrap_or_else(|| self.due(self.next))
+    }
+
     /// When `slot` is due, jitter included.
     #[inline]
     pub(super) fn due(&self, slot: Time) -> Deadline {
-        self.at(match self.policy().jitter {
-            Some(jitter) if slot != Time::NEVER => {
-                jitter.apply(slot, self.schedule.following(slot).unwrap_or(Time::NEVER))
-            }
-            _ => slot,
-        })
+        if let Some(options) = &self.options
+            && let Some(jitter) = options.policy.jitter
+            && slot < options.until
+        {
+            let following = self.schedule.following(slot).unwrap_or(Time::NEVER);
+            return self.at(jitter.apply(slot, following.min(options.until)));
+        }
+        self.at(slot)
     }
 
     /// `time`, read on the clock of the slots and wake-ups.
@@ -157,7 +182,7 @@ impl Plan {
     pub(super) fn is_behind(&self) -> bool {
         self.options
             .as_ref()
-            .is_some_and(|options| self.next < options.backlog_end)
+            .is_some_and(|options| self.next < options.backlog_end || options.carried.is_some())
     }
 
     /// While a backlog is being run: when the first slot after it is due, unless it already is.

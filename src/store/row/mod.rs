@@ -93,9 +93,13 @@ impl Row {
         Plan::restore(
             timing.schedule.clone(),
             timing.policy.clone(),
-            progress.next_slot.map_or(Time::NEVER, Micros::time),
-            count(progress.runs.saturating_sub(self.runs_before)),
-            progress.run_slot.is_some(),
+            crate::schedule::Position {
+                next: progress.next_slot.map_or(Time::NEVER, Micros::time),
+                carried: None,
+                runs: count(progress.runs.saturating_sub(self.runs_before)),
+                in_flight: progress.run_slot.is_some(),
+                paused: false,
+            },
             now.as_now(),
         )
     }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::INSIDE;
 use super::handler::{Call, Kept};
-use crate::job::Work;
+use crate::job::{AttemptResult, Work};
 use crate::sync::Mutex;
 use crate::{JobOutput, Outcome, Run};
 
@@ -101,10 +101,10 @@ impl Attempt {
         })
     }
 
-    async fn run(self, call: Call, run: Run) -> Outcome {
+    async fn run(self, call: Call, run: Run) -> AttemptResult {
         let started = Instant::now();
         if started >= self.good_until() || !self.leave_waiting(Stage::Started(started)) {
-            return Outcome::Aborted;
+            return Outcome::Aborted.into();
         }
         let _guard = EndGuard(&self, started);
         let mut handler = call(run);
@@ -130,12 +130,12 @@ impl Attempt {
             None => {
                 tracing::warn!("stopping a stored run, whose lease could not be renewed");
                 self.0.lock().has_lapsed = true;
-                Outcome::Aborted
+                Outcome::Aborted.into()
             }
         }
     }
 }
 
-fn outcome_of(output: impl JobOutput) -> Outcome {
-    output.into_outcome()
+fn outcome_of(output: impl JobOutput) -> AttemptResult {
+    output.into_result()
 }
