@@ -190,6 +190,12 @@ impl Database {
         self.clock.as_ref().map(|clock| round_down(clock.now()))
     }
 
+    /// The store's clock if it is in this process, and otherwise the system's.
+    #[allow(dead_code)]
+    pub(super) fn local_time(&self) -> Micros {
+        (self.read_clock()).unwrap_or_else(|| round_down(SystemTime::now()))
+    }
+
     /// Whether a test has paused Tokio's time, and the store's clock has stopped with it.
     pub(super) fn has_virtual_clock(&self) -> bool {
         self.clock.is_some() && is_time_paused()
