@@ -100,11 +100,7 @@ impl Store {
                 row.set_enabled(enabled, now);
             }
             // A job that is not there cannot be locked, so another call may have just created it.
-            if old.as_ref() == Some(&row) || tx.put_job(&row).await? {
-                if old.is_none() {
-                    // A job that was deleted with plain SQL has left its history.
-                    tx.delete_history(&[&job.name]).await?;
-                }
+            if old.as_ref() == Some(&row) || tx.put_job(old.as_ref(), &row, now).await? {
                 return self.commit(tx, &row, now).await;
             }
         }
@@ -195,6 +191,7 @@ impl Store {
             return Ok(false);
         };
         let now = tx.now().await?;
+        let old = row.clone();
         change(&mut row, now);
         if row.removed {
             tx.delete_history(&[name]).await?;
@@ -202,7 +199,7 @@ impl Store {
         if row.removed && !row.is_leased(now) {
             tx.delete_jobs(&[name]).await?;
         } else {
-            tx.put_job(&row).await?;
+            tx.put_job(Some(&old), &row, now).await?;
         }
         self.commit(tx, &row, now).await?;
         Ok(true)

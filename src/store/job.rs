@@ -91,6 +91,7 @@ impl StoredJob {
             schedule: self.timing.write_schedule().map_err(refuse)?,
             options: self.timing.write_options().map_err(refuse)?,
             args: args.map_err(refuse)?,
+            ..Definition::default()
         })
     }
 }

@@ -90,7 +90,7 @@ async fn a_run_whose_lease_is_taken_is_stopped(site: Site) {
         .await
         .unwrap();
     probe.first_run("a").await;
-    site.sql("UPDATE tickwheel.jobs SET lease = 1, revision = 1, enabled = false")
+    site.sql("UPDATE tickwheel.job_data SET lease = 1, revision = 1, enabled = false")
         .await;
     until(async || scheduler.stats().aborted == 1).await;
     worker.shutdown().await;

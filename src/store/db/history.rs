@@ -6,12 +6,13 @@ use crate::store::error::Result;
 use crate::store::row::{Ending, Entry};
 use crate::store::status::{outcome_name, outcome_named};
 
-const COLUMNS: [&str; 10] = [
+const COLUMNS: [&str; 11] = [
     "job",
     "entry",
     "number",
     "attempt",
     "slot",
+    "due_at",
     "started_at",
     "ended_at",
     "outcome",
@@ -31,6 +32,7 @@ fn values(entry: &Entry) -> [Value<'_>; COLUMNS.len()] {
         entry.number.into(),
         entry.attempt.into(),
         entry.slot.into(),
+        entry.due_at.into(),
         ending.started_at.into(),
         ending.ended_at.into(),
         outcome_name(&ending.outcome).into(),
@@ -47,6 +49,7 @@ fn read(row: &Cells) -> Result<Entry> {
         number: cells.take()?,
         attempt: cells.take()?,
         slot: cells.take()?,
+        due_at: cells.take()?,
         ending: {
             let (started_at, ended_at) = (cells.take()?, cells.take()?);
             let (outcome, note): (String, Option<String>) = (cells.take()?, cells.take()?);
@@ -71,7 +74,7 @@ impl Tx<'_> {
         let rows = Vec::from_iter(entries.iter().flat_map(values));
         // Plain SQL can make two entries clash, which must not fail the batch for good.
         let sql = format!(
-            "INSERT INTO tickwheel.runs ({}) SELECT * FROM batch WHERE true ON CONFLICT DO NOTHING",
+            "INSERT INTO tickwheel.history ({}) SELECT * FROM batch WHERE true ON CONFLICT DO NOTHING",
             COLUMNS.join(", ")
         );
         self.run_with(&COLUMNS, &rows, &sql).await?;
@@ -80,8 +83,8 @@ impl Tx<'_> {
         let cuts =
             full.flat_map(|entry| [entry.job.as_str().into(), (entry.position - keep).into()]);
         let cuts = Vec::from_iter(cuts);
-        let sql = "DELETE FROM tickwheel.runs WHERE (job, entry) IN (
-                       SELECT job, entry FROM batch CROSS JOIN tickwheel.runs
+        let sql = "DELETE FROM tickwheel.history WHERE (job, entry) IN (
+                       SELECT job, entry FROM batch CROSS JOIN tickwheel.history
                        WHERE job = batch.name AND entry <= batch.cut
                    )";
         self.run_with(&["name", "cut"], &cuts, sql).await.map(drop)
@@ -102,7 +105,7 @@ impl Tx<'_> {
 
     pub(in crate::store) async fn delete_history(&mut self, jobs: &[&str]) -> Result<()> {
         let jobs = Vec::from_iter(jobs.iter().map(|&job| job.into()));
-        let sql = "DELETE FROM tickwheel.runs WHERE job IN (SELECT name FROM batch)";
+        let sql = "DELETE FROM tickwheel.history WHERE job IN (SELECT name FROM batch)";
         self.run_with(&["name"], &jobs, sql).await.map(drop)
     }
 }

@@ -1,246 +1,181 @@
-//! The table of jobs.
+//! Reading and writing whole jobs. Every write of a row goes through here, since it may also need
+//! a wake-up, or a place for long arguments.
 
 use std::collections::HashSet;
-use std::sync::LazyLock;
 
-use super::value::Reader;
+use super::columns::{ARGS, LONG_ARGS_BYTES, NAMES, REVISION, read_row, read_rows, values};
+use super::wakeups::Wakeup;
 use super::{Cells, Tx, Value};
 use crate::store::StoredStatus;
 use crate::store::error::Result;
 use crate::store::micros::Micros;
 use crate::store::random;
-use crate::store::row::{Definition, Progress, Row};
+use crate::store::row::Row;
 
-/// The columns that only users write, but for `args`.
-const DECLARED: [&str; 7] = [
-    "id",
-    "enabled",
-    "removed",
-    "runs_before",
-    "handler",
-    "schedule",
-    "options",
-];
-
-/// Lists the columns of `Progress` once, for the SQL and for reading and writing them.
-macro_rules! progress_columns {
-    ($($column:ident $(.$borrow:ident())?),*) => {
-        /// The columns that every write has: the two that find the row, and then its progress.
-        const WRITTEN: &[&str] = &["name", "revision", $(stringify!($column)),*];
-
-        fn written(row: &Row, revision: i64) -> [Value<'_>; WRITTEN.len()] {
-            [row.name.as_str().into(), revision.into(), $(row.progress.$column$(.$borrow())?.into()),*]
-        }
-
-        fn read_progress(cells: &mut Reader<'_>) -> Result<Progress> {
-            Ok(Progress { $($column: cells.take()?),* })
-        }
-    };
-}
-
-progress_columns! {
-    due_at, next_slot, asked, run_slot, attempts, errors, crashes, runs, failures, skipped,
-    entries, problem.as_deref(), finished_at, lease, leased_at, lease_until
-}
-
-/// What `read_row` reads, but for the arguments that come last.
-static COLUMNS: LazyLock<String> = LazyLock::new(|| [WRITTEN, &DECLARED].concat().join(", "));
-
-/// Longer arguments are read one by one, so that a batch of claims has a bounded size.
-const SHORT_ARGS_BYTES: usize = 8192;
-
-fn read_row(cells: &mut Reader<'_>) -> Result<Row> {
-    Ok(Row {
-        name: cells.take()?,
-        revision: cells.take()?,
-        progress: read_progress(cells)?,
-        id: cells.take()?,
-        enabled: cells.take()?,
-        removed: cells.take()?,
-        runs_before: cells.take()?,
-        definition: Definition {
-            handler: cells.take()?,
-            schedule: cells.take()?,
-            options: cells.take()?,
-            args: cells.take()?,
-        },
-    })
-}
-
-fn read_rows(rows: &[Cells]) -> Result<Vec<Row>> {
-    rows.iter().map(|row| read_row(&mut row.reader())).collect()
-}
-
-fn read_names<C: FromIterator<String>>(rows: &[Cells]) -> Result<C> {
+pub(super) fn read_names<C: FromIterator<String>>(rows: &[Cells]) -> Result<C> {
     rows.iter().map(Cells::first).collect()
 }
 
-/// `a = source.a, b = source.b`
-fn assignments(columns: &[&str], source: &str) -> String {
-    let assign = |column| format!("{column} = {source}.{column}");
-    Vec::from_iter(columns.iter().map(assign)).join(", ")
-}
-
-/// The condition on a job that a worker with `handler` could claim, now or later.
-fn claimable(handler: &str, now: &str) -> String {
-    format!(
-        "handler = {handler} AND enabled AND due_at IS NOT NULL
-         AND (lease_until IS NULL OR lease_until <= {now})"
-    )
+/// The positions in `NAMES` of the columns that differ in any of the pairs.
+fn changed_columns(changes: &[(&Row, &Row)]) -> Vec<usize> {
+    let mut differs = [false; NAMES.len()];
+    for (old, new) in changes {
+        let (old, new) = (values(old), values(new));
+        for (index, differs) in differs.iter_mut().enumerate() {
+            *differs = *differs || old[index] != new[index];
+        }
+    }
+    Vec::from_iter((REVISION + 1..NAMES.len()).filter(|&index| differs[index]))
 }
 
 impl Tx<'_> {
+    /// Locks those of the jobs that exist, in the order of their names.
+    pub(in crate::store) async fn lock_jobs(&mut self, names: &[&str]) -> Result<Vec<Row>> {
+        let mut names = names.to_vec();
+        names.sort_unstable();
+        let names = Vec::from_iter(names.into_iter().map(Value::from));
+        let sql = format!(
+            "SELECT {} FROM tickwheel.job_data WHERE name IN (SELECT wanted FROM batch)
+             ORDER BY name {}",
+            self.row_columns(),
+            self.dialect().lock,
+        );
+        read_rows(&self.run_with(&["wanted"], &names, &sql).await?.rows)
+    }
+
     pub(in crate::store) async fn lock_job(&mut self, name: &str) -> Result<Option<Row>> {
-        let (columns, lock) = (&*COLUMNS, self.dialect().lock);
-        let sql = format!("SELECT {columns}, args FROM tickwheel.jobs WHERE name = $1 {lock}");
-        Ok(read_rows(&self.run(&sql, &[name.into()]).await?.rows)?.pop())
+        Ok(self.lock_jobs(&[name]).await?.pop())
     }
 
-    /// Inserts or replaces the whole row. `false` if another write came first.
-    pub(in crate::store) async fn put_job(&mut self, row: &Row) -> Result<bool> {
-        static SQL: LazyLock<String> = LazyLock::new(|| {
-            let columns = [WRITTEN, &DECLARED, &["args"]].concat();
-            let parameters = Vec::from_iter((1..=columns.len()).map(|n| format!("${n}")));
-            format!(
-                "INSERT INTO tickwheel.jobs AS job ({}) VALUES ({})
-                 ON CONFLICT (name) DO UPDATE SET {} WHERE job.revision = ${}",
-                columns.join(", "),
-                parameters.join(", "),
-                assignments(&columns[1..], "excluded"),
-                columns.len() + 1,
-            )
-        });
-        let declared = [
-            row.id.into(),
-            row.enabled.into(),
-            row.removed.into(),
-            row.runs_before.into(),
-            row.definition.handler.as_str().into(),
-            row.definition.schedule.as_str().into(),
-            row.definition.options.as_str().into(),
-            row.definition.args.as_str().into(),
-        ];
-        let values = [
-            &written(row, random())[..],
-            &declared,
-            &[row.revision.into()],
-        ]
-        .concat();
-        Ok(self.run(&SQL, &values).await?.changed == 1)
+    /// Inserts the row, or replaces `old`. `false` if another write came first.
+    pub(in crate::store) async fn put_job(
+        &mut self,
+        old: Option<&Row>,
+        row: &Row,
+        now: Micros,
+    ) -> Result<bool> {
+        let refused = match old {
+            Some(old) => self.update_jobs(&[(old, row)], random(), now).await?,
+            None => self.insert_jobs(&[row], now).await?,
+        };
+        Ok(refused.is_empty())
     }
 
-    /// Writes the progress of each row that nobody has written since it was read, as `revision`.
-    /// Returns the names of the others.
-    pub(in crate::store) async fn put_progress(
+    /// Inserts the rows whose names are free, and returns the other names.
+    pub(in crate::store) async fn insert_jobs(
+        &mut self,
+        rows: &[&Row],
+        now: Micros,
+    ) -> Result<HashSet<String>> {
+        let revision = random();
+        let mut batch = Vec::with_capacity(rows.len() * NAMES.len());
+        for row in rows {
+            batch.extend(self.values_to_write(row, revision));
+        }
+        let sql = format!(
+            "INSERT INTO tickwheel.job_data ({}) SELECT * FROM batch WHERE true
+             ON CONFLICT (name) DO NOTHING",
+            NAMES.join(", ")
+        );
+        let written = self.run_with(NAMES, &batch, &sql).await?.changed;
+        let taken = self.not_written(rows, revision, written).await?;
+
+        let inserted = rows.iter().filter(|row| !taken.contains(&row.name));
+        let inserted = Vec::from_iter(inserted.map(|&row| (None, row)));
+        self.follow_writes(&inserted, now).await?;
+        Ok(taken)
+    }
+
+    /// Turns each old row into the new one, stamped with `revision`, unless it has been written
+    /// since it was read. Returns the names of those that have.
+    pub(in crate::store) async fn update_jobs(
+        &mut self,
+        changes: &[(&Row, &Row)],
+        revision: i64,
+        now: Micros,
+    ) -> Result<HashSet<String>> {
+        let written = [&[REVISION], &changed_columns(changes)[..]].concat();
+        let mut batch = Vec::with_capacity(changes.len() * (written.len() + 2));
+        for (old, new) in changes {
+            let values = self.values_to_write(new, revision);
+            batch.extend([old.name.as_str().into(), Value::from(old.revision)]);
+            batch.extend(written.iter().map(|&index| values[index]));
+        }
+        let written = Vec::from_iter(written.iter().map(|&index| NAMES[index]));
+        let assign = |column| format!("{column} = batch.{column}");
+        let sql = format!(
+            "UPDATE tickwheel.job_data AS job SET {} FROM batch
+             WHERE job.name = batch.wanted AND job.revision = batch.known",
+            Vec::from_iter(written.iter().map(assign)).join(", "),
+        );
+        let columns = [&["wanted", "known"], &written[..]].concat();
+        let written = self.run_with(&columns, &batch, &sql).await?.changed;
+        let rows = Vec::from_iter(changes.iter().map(|&(_, new)| new));
+        let refused = self.not_written(&rows, revision, written).await?;
+
+        let updated = (changes.iter()).filter(|(_, new)| !refused.contains(&new.name));
+        let updated = Vec::from_iter(updated.map(|&(old, new)| (Some(old), new)));
+        self.follow_writes(&updated, now).await?;
+        Ok(refused)
+    }
+
+    fn values_to_write<'a>(&self, row: &'a Row, revision: i64) -> [Value<'a>; NAMES.len()] {
+        let mut values = values(row);
+        values[REVISION] = revision.into();
+        if self.has_args_apart(row) {
+            values[ARGS] = Value::Text(None);
+        }
+        values
+    }
+
+    fn has_args_apart(&self, row: &Row) -> bool {
+        row.definition.args.len() > LONG_ARGS_BYTES && self.keeps_long_args_apart()
+    }
+
+    /// The names of the `rows` that a statement has not stamped with `revision`.
+    async fn not_written(
         &mut self,
         rows: &[&Row],
         revision: i64,
+        written: u64,
     ) -> Result<HashSet<String>> {
-        static SQL: LazyLock<String> = LazyLock::new(|| {
-            format!(
-                "UPDATE tickwheel.jobs SET {} FROM batch
-                 WHERE tickwheel.jobs.name = batch.name AND tickwheel.jobs.revision = batch.known",
-                assignments(&WRITTEN[1..], "batch"),
-            )
-        });
-        let columns = [WRITTEN, &["known"]].concat();
-        let mut values = Vec::with_capacity(rows.len() * columns.len());
-        for row in rows {
-            values.extend(written(row, revision));
-            values.push(row.revision.into());
-        }
-        if self.run_with(&columns, &values, &SQL).await?.changed == rows.len() as u64 {
+        if written == rows.len() as u64 {
             return Ok(HashSet::new());
+        } else if written == 0 {
+            return Ok(rows.iter().map(|row| row.name.clone()).collect());
         }
-        let wanted = rows
-            .iter()
-            .flat_map(|row| [row.name.as_str().into(), revision.into()]);
-        let wanted = Vec::from_iter(wanted);
-        let sql = "SELECT job FROM batch
-                   WHERE (SELECT revision FROM tickwheel.jobs WHERE name = job) IS DISTINCT FROM wanted";
-        read_names(&self.run_with(&["job", "wanted"], &wanted, sql).await?.rows)
+        let batch = (rows.iter()).flat_map(|row| [row.name.as_str().into(), revision.into()]);
+        let batch = Vec::from_iter(batch);
+        let sql = "SELECT wanted FROM batch
+                   WHERE (SELECT revision FROM tickwheel.job_data WHERE name = wanted)
+                   IS DISTINCT FROM stamp";
+        read_names(&self.run_with(&["wanted", "stamp"], &batch, sql).await?.rows)
+    }
+
+    /// Brings the other tables in line with rows that were written, each given with its old self.
+    async fn follow_writes(&mut self, writes: &[(Option<&Row>, &Row)], now: Micros) -> Result<()> {
+        let (mut long_args, mut shortened) = (Vec::new(), Vec::new());
+        for &(old, new) in writes {
+            let (name, args) = (new.name.as_str(), new.definition.args.as_str());
+            if !self.has_args_apart(new) {
+                let was_long = old.is_some_and(|old| self.has_args_apart(old));
+                shortened.extend(was_long.then_some(Value::from(name)));
+            } else if old.is_none_or(|old| old.definition.args != args) {
+                long_args.extend([Value::from(name), args.into()]);
+            }
+        }
+        let sql = "REPLACE INTO tickwheel.long_args SELECT * FROM batch";
+        self.run_with(&["job", "json"], &long_args, sql).await?;
+        let sql = "DELETE FROM tickwheel.long_args WHERE job IN (SELECT name FROM batch)";
+        self.run_with(&["name"], &shortened, sql).await?;
+
+        self.add_wakeups(&Wakeup::for_writes(writes, now)).await
     }
 
     pub(in crate::store) async fn delete_jobs(&mut self, names: &[&str]) -> Result<()> {
         let names = Vec::from_iter(names.iter().map(|&name| name.into()));
-        let sql = "DELETE FROM tickwheel.jobs WHERE name IN (SELECT name FROM batch)";
-        self.run_with(&["name"], &names, sql).await.map(drop)
-    }
-
-    /// When each of the handlers that has a job to claim has its first.
-    pub(in crate::store) async fn first_due(
-        &mut self,
-        handlers: &[&str],
-        now: Micros,
-    ) -> Result<Vec<(Micros, String)>> {
-        let values = Vec::from_iter(
-            handlers
-                .iter()
-                .flat_map(|&handler| [handler.into(), now.into()]),
-        );
-        let sql = format!(
-            "SELECT (SELECT due_at FROM tickwheel.jobs WHERE {} ORDER BY due_at LIMIT 1), wanted
-             FROM batch",
-            claimable("batch.wanted", "batch.now"),
-        );
-        let mut firsts = Vec::new();
-        for row in self.run_with(&["wanted", "now"], &values, &sql).await?.rows {
-            let mut cells = row.reader();
-            if let Some(due) = cells.take()? {
-                firsts.push((due, cells.take()?));
-            }
-        }
-        Ok(firsts)
-    }
-
-    /// Locks the handler's earliest jobs that are due. Long arguments are left empty.
-    pub(in crate::store) async fn lock_due(
-        &mut self,
-        handler: &str,
-        now: Micros,
-        limit: usize,
-    ) -> Result<Vec<Row>> {
-        let sql = format!(
-            "SELECT {}, CASE WHEN octet_length(args) <= {SHORT_ARGS_BYTES} THEN args END
-             FROM tickwheel.jobs WHERE {} AND due_at <= $2 ORDER BY due_at LIMIT $3 {}",
-            *COLUMNS,
-            claimable("$1", "$2"),
-            self.dialect().lock_free,
-        );
-        let values = [handler.into(), now.into(), limit.into()];
-        read_rows(&self.run(&sql, &values).await?.rows)
-    }
-
-    /// Extends each lease, given with its job's name, that nobody has taken. Returns their names.
-    pub(in crate::store) async fn renew(
-        &mut self,
-        leases: &[(&str, i64)],
-        until: Micros,
-    ) -> Result<HashSet<String>> {
-        let row = |&(name, lease)| {
-            [
-                Value::Text(Some(name)),
-                Value::Int(Some(lease)),
-                until.into(),
-            ]
-        };
-        let values = Vec::from_iter(leases.iter().flat_map(row));
-        let sql = "UPDATE tickwheel.jobs SET lease_until = batch.until FROM batch
-                   WHERE name = batch.job AND lease = batch.held RETURNING name";
-        let columns = ["job", "held", "until"];
-        read_names(&self.run_with(&columns, &values, sql).await?.rows)
-    }
-
-    /// Which of these jobs, given by name and id, have been removed. A new one may have the name.
-    pub(in crate::store) async fn removed_jobs(
-        &mut self,
-        jobs: &[(&str, i64)],
-    ) -> Result<Vec<String>> {
-        let values = Vec::from_iter(jobs.iter().flat_map(|&(name, id)| [name.into(), id.into()]));
-        let sql = "SELECT job FROM batch
-                   WHERE (SELECT id FROM tickwheel.jobs WHERE name = job AND NOT removed)
-                   IS DISTINCT FROM wanted";
-        read_names(&self.run_with(&["job", "wanted"], &values, sql).await?.rows)
+        let sql = "DELETE FROM tickwheel.job_data WHERE name IN (SELECT wanted FROM batch)";
+        self.run_with(&["wanted"], &names, sql).await.map(drop)
     }
 
     pub(in crate::store) async fn status(&mut self, name: &str) -> Result<Option<StoredStatus>> {
@@ -263,12 +198,12 @@ impl Tx<'_> {
     ) -> Result<Vec<StoredStatus>> {
         let now = self.now().await?;
         let sql = format!(
-            "SELECT {}, args, EXISTS (
+            "SELECT {}, EXISTS (
                  SELECT 1 FROM tickwheel.workers WHERE handler = job.handler AND alive_until > $1
              )
-             FROM tickwheel.jobs AS job
+             FROM tickwheel.job_data AS job
              WHERE name {comparison} $2 AND NOT removed ORDER BY name LIMIT $3",
-            *COLUMNS,
+            self.row_columns(),
         );
         let rows = self
             .run(&sql, &[now.into(), name.into(), limit.into()])

@@ -17,6 +17,8 @@ macro_rules! either {
     };
 }
 
+mod claims;
+mod columns;
 mod history;
 mod jobs;
 mod limit;
@@ -30,6 +32,7 @@ mod sqlite;
 mod tx;
 mod upkeep;
 mod value;
+mod wakeups;
 
 use std::cell::RefCell;
 use std::time::SystemTime;

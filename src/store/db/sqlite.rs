@@ -24,7 +24,10 @@ const DIALECT: Dialect = Dialect {
     lock_free: "",
     find_schema: "SELECT 1 FROM sqlite_schema WHERE name = 'tickwheel_version'",
     lock_schema: None,
-    migrations: &[include_str!("migrations/sqlite-1.sql")],
+    migrations: &[
+        include_str!("migrations/sqlite-1.sql"),
+        include_str!("migrations/sqlite-2.sql"),
+    ],
 };
 
 /// How long a call waits for another process's write. SQLite gives up a little before our own

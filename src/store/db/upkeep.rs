@@ -1,5 +1,6 @@
 //! Which workers are running, and pruning.
 
+use super::columns::INACTIVE;
 use super::{Cells, Tx};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
@@ -25,7 +26,7 @@ impl Tx<'_> {
             .iter()
             .flat_map(|&name| [name.into(), worker.into(), until.into()]);
         let rows = Vec::from_iter(rows);
-        let sql = "INSERT INTO tickwheel.workers SELECT * FROM batch";
+        let sql = "INSERT INTO tickwheel.workers SELECT *, '', alive_until, alive_until, 0 FROM batch";
         let columns = ["handler", "worker", "alive_until"];
         self.run_with(&columns, &rows, sql).await.map(drop)
     }
@@ -39,8 +40,9 @@ impl Tx<'_> {
         limit: usize,
     ) -> Result<usize> {
         let sql = format!(
-            "SELECT name FROM tickwheel.jobs
+            "SELECT name FROM tickwheel.job_data
              WHERE handler = $1 AND finished_at <= $2 AND lease IS NULL
+             AND declared_set IS NULL AND {INACTIVE}
              ORDER BY finished_at LIMIT $3 {}",
             self.dialect().lock_free,
         );
@@ -54,7 +56,7 @@ impl Tx<'_> {
     /// Deletes what is left of removed jobs whose runs are over.
     pub(in crate::store) async fn prune_removed(&mut self, now: Micros) -> Result<()> {
         let sql = format!(
-            "SELECT name FROM tickwheel.jobs
+            "SELECT name FROM tickwheel.job_data
              WHERE removed AND (lease_until IS NULL OR lease_until <= $1) {}",
             self.dialect().lock_free,
         );

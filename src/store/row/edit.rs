@@ -36,11 +36,14 @@ impl Row {
             definition,
             enabled: true,
             removed: false,
+            set: None,
+            retired: false,
             runs_before: 0,
             progress: Progress {
                 lease: old.lease,
                 leased_at: old.leased_at,
                 lease_until: old.lease_until,
+                lease_group: old.lease_group,
                 ..Progress::default()
             },
         }

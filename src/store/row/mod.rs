@@ -21,15 +21,20 @@ use crate::schedule::Plan;
 use crate::time::Time;
 
 /// The columns that an upsert sets.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Definition {
     pub(super) handler: String,
+    /// Empty for none.
+    pub(super) group: String,
+    pub(super) priority: i64,
     pub(super) schedule: String,
     pub(super) options: String,
+    /// A JSON object of strings.
+    pub(super) metadata: Option<String>,
     pub(super) args: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Row {
     pub(super) name: String,
     /// Random, so that a job is not taken for an earlier one of its name.
@@ -40,6 +45,10 @@ pub(super) struct Row {
     pub(super) enabled: bool,
     /// The row is kept only for its lease, so that a new job of this name waits for the old run.
     pub(super) removed: bool,
+    /// The set in which it was declared.
+    pub(super) set: Option<String>,
+    /// It has left its set, and runs no more unless it is declared again.
+    pub(super) retired: bool,
     /// The runs under earlier schedules, which `times` does not count.
     pub(super) runs_before: i64,
     pub(super) progress: Progress,
@@ -51,6 +60,10 @@ pub(super) struct Progress {
     /// When a worker must next look at the row. A lease leaves it as it is.
     pub(super) due_at: Option<Micros>,
     pub(super) next_slot: Option<Micros>,
+    /// A due slot that was kept over an edit, or handed back.
+    pub(super) carried_slot: Option<Micros>,
+    /// The time at which the next slot or retry was worked out.
+    pub(super) planned_at: Option<Micros>,
     /// Extra runs that were asked for and have not begun.
     pub(super) asked: i64,
     pub(super) run_slot: Option<Micros>,
@@ -66,17 +79,38 @@ pub(super) struct Progress {
     /// How many entries its history has ever had.
     pub(super) entries: i64,
     pub(super) problem: Option<String>,
+    /// The slot of the latest run, if that failed or was aborted.
+    pub(super) failed_slot: Option<Micros>,
+    pub(super) last_error: Option<String>,
+    /// The holder of the lease is to abort its attempt.
+    pub(super) aborting: bool,
+    /// The one-shot was moved while its run was in progress.
+    pub(super) superseded: bool,
     /// Set only for a one-shot.
     pub(super) finished_at: Option<Micros>,
     /// The revision at which the job was claimed.
     pub(super) lease: Option<i64>,
     pub(super) leased_at: Option<Micros>,
     pub(super) lease_until: Option<Micros>,
+    /// The group whose limit the lease counts against, which an edit does not change.
+    pub(super) lease_group: Option<String>,
+    /// With the next three, the first entry of the history if that is kept in the row.
+    pub(super) first_slot: Option<Micros>,
+    pub(super) first_started_at: Option<Micros>,
+    pub(super) first_ended_at: Option<Micros>,
+    pub(super) first_value: Option<String>,
 }
 
 impl Row {
     pub(super) fn timing(&self) -> Result<Timing, String> {
         Timing::read(&self.definition.schedule, &self.definition.options, self.id)
+    }
+
+    /// Whether it has a run ahead and a group or a priority, so that workers find it by a wake-up.
+    pub(super) fn is_queued(&self) -> bool {
+        let (definition, progress) = (&self.definition, &self.progress);
+        let has_run_ahead = self.enabled && progress.due_at.is_some() && progress.problem.is_none();
+        has_run_ahead && (!definition.group.is_empty() || definition.priority != 0)
     }
 
     pub(super) fn is_leased(&self, now: Micros) -> bool {

@@ -40,6 +40,8 @@ pub(in crate::store) struct Entry {
     pub(in crate::store) number: i64,
     pub(in crate::store) attempt: i64,
     pub(in crate::store) slot: Micros,
+    /// When this attempt was due, after jitter or a back-off.
+    pub(in crate::store) due_at: Micros,
     pub(in crate::store) ending: Ending,
 }
 
@@ -91,6 +93,7 @@ impl Row {
     pub(in crate::store) fn release(&mut self) {
         let progress = &mut self.progress;
         (progress.lease, progress.leased_at, progress.lease_until) = (None, None, None);
+        progress.lease_group = None;
     }
 
     /// Gives up a claim whose attempt never started. A first attempt takes its run with it, so
@@ -141,6 +144,7 @@ impl Row {
             number: progress.runs,
             attempt: progress.attempts,
             slot: progress.run_slot.unwrap_or(ending.started_at),
+            due_at: progress.due_at.unwrap_or(ending.started_at),
             ending,
         };
         let ended_at = entry.ending.ended_at;

@@ -121,7 +121,7 @@ impl Turn<'_> {
     /// Returns the positions of those that were refused.
     async fn write(&mut self, settlements: Vec<Settlement>) -> Result<Vec<usize>> {
         let rows = Vec::from_iter(settlements.iter().map(|settlement| &settlement.row));
-        let overtaken = self.tx.put_progress(&rows, random()).await?;
+        let overtaken = self.tx.put_progress(&rows, random(), self.now).await?;
         let mut refused = Vec::new();
         for (index, settlement) in settlements.into_iter().enumerate() {
             if !overtaken.contains(&settlement.row.name) {
@@ -231,7 +231,7 @@ impl Turn<'_> {
         let rows = Vec::from_iter(granted.chain(&put_off));
         let revision = random();
         // The rows are locked, so this refuses only one whose name is not UTF-8.
-        let refused = self.tx.put_progress(&rows, revision).await?;
+        let refused = self.tx.put_progress(&rows, revision, self.now).await?;
         self.report.is_contended = refused.len() == rows.len() && !handlers.is_empty();
         self.report.grants.retain_mut(|Grant { lease, .. }| {
             lease.row.revision = revision;

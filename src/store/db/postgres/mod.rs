@@ -31,7 +31,10 @@ const DIALECT: Dialect = Dialect {
                   WHERE schemaname = 'tickwheel' AND tablename = 'version'",
     // The key spells "tickwhel".
     lock_schema: Some("SELECT pg_advisory_xact_lock(x'7469636b7768656c'::bigint)"),
-    migrations: &[include_str!("../migrations/postgres-1.sql")],
+    migrations: &[
+        include_str!("../migrations/postgres-1.sql"),
+        include_str!("../migrations/postgres-2.sql"),
+    ],
 };
 
 /// Begins a transaction of the store's own. Every setting is local, so the connection is left as
