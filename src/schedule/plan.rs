@@ -97,13 +97,9 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn new(schedule: Schedule, policy: Policy, now: Now) -> Plan {
         let schedule = schedule.resolve(Deadline::steady(now.steady));
-        let (start_at, until) = (policy.start_at, policy.until);
         let mut plan = Plan::with_no_slot(schedule, policy);
-        if until.is_some_and(|until| until.time < now.on(until.clock)) {
-            plan.extra = 0;
-        } else {
-            plan.find_first_slot(start_at, now);
-        }
+        plan.find_first_slot(plan.policy().start_at, now);
+        plan.extra = (plan.policy().immediately && !plan.is_past_until(now)).into();
         plan
     }
 
@@ -111,7 +107,7 @@ impl Plan {
         Plan {
             clock: schedule.clock(),
             schedule,
-            extra: policy.immediately.into(),
+            extra: 0,
             options: (policy != Policy::DEFAULT).then(|| Options::new(policy)),
             next: Time::NEVER,
             slot: Time::MIN,

@@ -124,7 +124,7 @@ impl Store {
     ///
     /// The run waits for one in flight, and the slots stay as they are.
     pub async fn run_now(&self, name: impl AsRef<str>) -> Result<bool, StoreError> {
-        self.edit(name.as_ref(), Row::ask).await
+        self.edit(name.as_ref(), Row::run_now).await
     }
 
     /// Deletes the job and its history. `false` if there is no such job.

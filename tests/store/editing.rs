@@ -93,6 +93,12 @@ async fn a_changed_schedule_or_zone_counts_from_now(site: Site) {
         .upsert(job("a", Schedule::every(HOUR)).start_at(start))
         .await
         .unwrap();
+    // The latest slot that was due still runs.
+    let a = status(&store, "a").await;
+    assert_eq!((a.next_run, a.skipped), (Some(start + 30 * DAY), 30));
+    let worker = Probe::new().start(&store).await;
+    until(async || status(&store, "a").await.state == State::Idle).await;
+    worker.shutdown().await;
     let next = status(&store, "a").await.next_run.unwrap();
     assert!((before + HOUR..=now() + HOUR).contains(&next), "{next}");
 
@@ -104,7 +110,6 @@ async fn a_changed_schedule_or_zone_counts_from_now(site: Site) {
         let next = status(&store, "b").await.next_run.unwrap();
         assert!(next > before);
         assert_eq!(next.to_zoned_datetime(zone).hour(), 4);
-        site.pass(2 * DAY).await;
     }
 }
 
@@ -311,7 +316,7 @@ async fn an_edit_during_a_run_is_kept(site: Site) {
     let (store, probe) = (site.open().await, Probe::new());
     probe.start(&store).await;
     store
-        .upsert(job("a", Schedule::every(ms(10))).args(true))
+        .upsert(job("a", Schedule::every(HOUR)).start_at(now()).args(true))
         .await
         .unwrap();
     probe.first_run("a").await;

@@ -16,7 +16,7 @@ on_both!(
     a_scheduler_shutdown_ends_the_worker,
     an_aborted_run_is_left_for_the_next_worker,
     a_dropped_worker_goes_on,
-    a_claim_that_is_handed_back_keeps_a_new_start,
+    a_claim_that_is_handed_back_keeps_its_slot_and_a_new_start,
     handlers_can_shut_their_worker_down,
 );
 
@@ -138,7 +138,7 @@ async fn a_dropped_worker_goes_on(site: Site) {
     assert_eq!(finished(&store, "a").await.len(), 1);
 }
 
-async fn a_claim_that_is_handed_back_keeps_a_new_start(site: Site) {
+async fn a_claim_that_is_handed_back_keeps_its_slot_and_a_new_start(site: Site) {
     let (store, scheduler, probe) = (site.open().await, Scheduler::new(1), Probe::new());
     // A quick first job has the worker claim two more for its one permit.
     let (start, later) = (now() - HOUR, now() + HOUR);
@@ -152,7 +152,11 @@ async fn a_claim_that_is_handed_back_keeps_a_new_start(site: Site) {
     store.upsert(daily("moved").start_at(later)).await.unwrap();
     until(async || status(&store, "moved").await.state != State::Running).await;
     let moved = status(&store, "moved").await;
-    assert_eq!((moved.next_run, moved.runs), (Some(later), 0));
+    assert_eq!((moved.next_run, moved.runs), (Some(start + ms(2)), 0));
+    probe.open_gate();
+    until(async || status(&store, "moved").await.state == State::Idle).await;
+    let moved = status(&store, "moved").await;
+    assert_eq!((moved.next_run, moved.runs), (Some(later), 1));
 }
 
 async fn handlers_can_shut_their_worker_down(site: Site) {

@@ -42,19 +42,14 @@ impl Plan {
         self.align(now);
     }
 
-    pub(crate) fn resume(&mut self, now: Now) {
-        self.paused = true;
-        self.set_enabled(true, now);
-    }
-
     /// The next slot was worked out under a clock that was at least `error` ahead.
     ///
-    /// A database has only the wall clock, so intervals must be moved too. In memory they are on
+    /// A database has only the wall clock, so intervals and delays must be moved too. In memory they are on
     /// the steady clock, and never notice.
     pub(crate) fn correct_clock(&mut self, error: Duration, now: Now) {
         self.step_back(error, now);
         match (&self.schedule.0, self.policy().start_at) {
-            _ if self.schedule.clock() == Clock::Wall => {}
+            _ if self.schedule.clock() == Clock::Wall && !self.schedule.is_once() => {}
             (Kind::Every(_), Some(_)) => self.leave_out_the_past(now),
             // A slot that the wrong clock saw as past, or a first slot, was not counted from it.
             (_, start) if start.is_some_and(|start| start.time == self.next) => {}

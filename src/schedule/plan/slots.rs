@@ -13,6 +13,7 @@ const MIN_GRACE: Duration = Duration::from_millis(5);
 impl Plan {
     pub(super) fn find_first_slot(&mut self, start_at: Option<Deadline>, now: Now) {
         match (&self.schedule.0, start_at) {
+            _ if self.is_past_until(now) => self.set_next(Ok(Time::NEVER), now),
             (Kind::Every(_) | Kind::FixedDelay(_), Some(start)) => {
                 self.move_to(start.clock, now);
                 self.set_next(Ok(start.time), now);
@@ -78,6 +79,10 @@ impl Plan {
     pub(super) fn last_allowed(&self, now: Now) -> Time {
         let until = self.policy().until;
         until.map_or(Time::NEVER, |until| now.convert(until, self.clock))
+    }
+
+    pub(super) fn is_past_until(&self, now: Now) -> bool {
+        self.last_allowed(now) < now.on(self.clock)
     }
 
     /// Applies the missed policy to `slot` and those due after it. Returns whether a run is left.

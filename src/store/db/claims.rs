@@ -28,9 +28,14 @@ impl Tx<'_> {
         let names = Vec::from_iter(rows.iter().map(|row| row.name.as_str()));
         let stored = self.lock_jobs(&names).await?;
         let olds = Vec::from_iter(rows.iter().map(|&row| {
-            let stored = stored.binary_search_by(|old| old.name.cmp(&row.name)).map(|at| &stored[at]);
+            let stored = stored
+                .binary_search_by(|old| old.name.cmp(&row.name))
+                .map(|at| &stored[at]);
             let progress = stored.map(|old| old.progress.clone()).unwrap_or_default();
-            Row { progress, ..row.clone() }
+            Row {
+                progress,
+                ..row.clone()
+            }
         }));
         let changes = Vec::from_iter(olds.iter().zip(rows.iter().copied()));
         self.update_jobs(&changes, revision, now).await
@@ -111,5 +116,4 @@ impl Tx<'_> {
                    IS DISTINCT FROM wanted";
         read_names(&self.run_with(&["job", "wanted"], &values, sql).await?.rows)
     }
-
 }

@@ -1,7 +1,6 @@
 //! The table of attempts that have ended.
 
 use super::{Cells, Tx, Value};
-use crate::Outcome;
 use crate::store::error::Result;
 use crate::store::row::{Ending, Entry};
 use crate::store::status::{outcome_name, outcome_named};
@@ -22,10 +21,6 @@ const COLUMNS: [&str; 11] = [
 
 fn values(entry: &Entry) -> [Value<'_>; COLUMNS.len()] {
     let ending = &entry.ending;
-    let error = match &ending.outcome {
-        Outcome::Failed(text) | Outcome::Panicked(text) => Some(&**text),
-        _ => ending.note.as_deref(),
-    };
     [
         entry.job.as_str().into(),
         entry.position.into(),
@@ -36,7 +31,7 @@ fn values(entry: &Entry) -> [Value<'_>; COLUMNS.len()] {
         ending.started_at.into(),
         ending.ended_at.into(),
         outcome_name(&ending.outcome).into(),
-        error.into(),
+        ending.error().into(),
         ending.value.as_deref().into(),
     ]
 }

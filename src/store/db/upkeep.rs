@@ -26,7 +26,8 @@ impl Tx<'_> {
             .iter()
             .flat_map(|&name| [name.into(), worker.into(), until.into()]);
         let rows = Vec::from_iter(rows);
-        let sql = "INSERT INTO tickwheel.workers SELECT *, '', alive_until, alive_until, 0 FROM batch";
+        let sql =
+            "INSERT INTO tickwheel.workers SELECT *, '', alive_until, alive_until, 0 FROM batch";
         let columns = ["handler", "worker", "alive_until"];
         self.run_with(&columns, &rows, sql).await.map(drop)
     }

@@ -46,7 +46,8 @@ impl Wakeup {
             *first = at.min(*first);
         };
         for &(old, new) in writes {
-            let is_released = |old: &&Row| old.progress.lease.is_some() && new.progress.lease.is_none();
+            let is_released =
+                |old: &&Row| old.progress.lease.is_some() && new.progress.lease.is_none();
             let released = old.filter(is_released);
             // Its group has room for another job.
             if let Some(old) = released.filter(|old| !old.definition.group.is_empty()) {
@@ -58,7 +59,11 @@ impl Wakeup {
                         && queue_of(old) == queue_of(new)
                         && old.progress.due_at <= new.progress.due_at
                 });
-            if let Some(due) = new.progress.due_at.filter(|_| new.is_queued() && !is_covered) {
+            if let Some(due) = new
+                .progress
+                .due_at
+                .filter(|_| new.is_queued() && !is_covered)
+            {
                 wake(new, due);
             }
         }

@@ -5,19 +5,24 @@
 //!            begin                    lease
 //! waiting ──────────▶ run in flight ──────────▶ leased
 //!  ▲   │              (`run_slot`)  ◀────────── (`lease`)
-//!  │   └─▶ finished         │        end: to be retried, or cut off
+//!  │   └─▶ finished         │        end: retry, snooze or hand-back
 //!  └────────────────────────┘
-//!    end: done or given up; or the first attempt was handed back
+//!    end: done, failed or aborted; or the first attempt never started
 //! ```
 
 mod edit;
+mod end;
 mod run;
 
-pub(super) use run::{Ending, Entry};
+pub(super) use edit::Abort;
+pub(super) use end::{Ending, Entry};
+pub(super) use run::Claim;
+
+use std::time::Duration;
 
 use super::micros::Micros;
 use super::timing::Timing;
-use crate::schedule::Plan;
+use crate::schedule::{Attempts, CORRECTION, Plan, Position};
 use crate::time::Time;
 
 /// The columns that an upsert sets.
@@ -67,7 +72,7 @@ pub(super) struct Progress {
     /// Extra runs that were asked for and have not begun.
     pub(super) asked: i64,
     pub(super) run_slot: Option<Micros>,
-    /// The attempts at the run in flight that have ended.
+    /// The attempts at the latest run that have ended, until it succeeds.
     pub(super) attempts: i64,
     /// Those of them that failed.
     pub(super) errors: i64,
@@ -122,40 +127,111 @@ impl Row {
         Micros::at(self.plan(timing, now).next_due()?.time)
     }
 
-    fn plan(&self, timing: &Timing, now: Micros) -> Plan {
-        let progress = &self.progress;
-        Plan::restore(
-            timing.schedule.clone(),
-            timing.policy.clone(),
-            crate::schedule::Position {
-                next: progress.next_slot.map_or(Time::NEVER, Micros::time),
-                carried: None,
-                runs: count(progress.runs.saturating_sub(self.runs_before)),
-                in_flight: progress.run_slot.is_some(),
-                paused: false,
-            },
-            now.as_now(),
-        )
+    /// Whether its latest run failed or was aborted, and can be retried.
+    pub(super) fn has_failed(&self) -> bool {
+        self.progress.failed_slot.is_some()
     }
 
-    /// Takes over the plan's next slot, and what follows from it.
+    /// Whether a removed job of this name still has a run in progress.
+    pub(super) fn waits_for_namesake(&self, now: Micros) -> bool {
+        self.is_leased(now) && self.progress.run_slot.is_none()
+    }
+
+    /// Follows a clock that has been set back since the next slot or retry was worked out.
+    pub(super) fn correct_clock(&mut self, timing: &Timing, now: Micros) {
+        if self.clock_error(now).is_some() {
+            self.refresh(timing, now);
+        }
+    }
+
+    /// The least by which the clock was ahead when the row was planned, if it was plainly wrong.
+    fn clock_error(&self, now: Micros) -> Option<Duration> {
+        let error = self.progress.planned_at?.since(now);
+        (error >= CORRECTION).then_some(error)
+    }
+
+    fn attempts(&self) -> Attempts {
+        let read = |column| count(column).try_into().unwrap_or(u32::MAX);
+        Attempts {
+            ended: read(self.progress.attempts),
+            failed: read(self.progress.errors),
+            crashed: read(self.progress.crashes),
+        }
+    }
+
+    fn set_attempts(&mut self, attempts: Attempts) {
+        self.progress.attempts = attempts.ended.into();
+        self.progress.errors = attempts.failed.into();
+        self.progress.crashes = attempts.crashed.into();
+    }
+
+    fn plan(&self, timing: &Timing, now: Micros) -> Plan {
+        let next = self.progress.next_slot.map_or(Time::NEVER, Micros::time);
+        let carried = self.progress.carried_slot.map(Micros::time);
+        let mut plan = self.plan_at(timing, next, carried, now);
+        if let Some(error) = self.clock_error(now) {
+            plan.correct_clock(error, now.as_now());
+        }
+        plan
+    }
+
+    fn plan_at(&self, timing: &Timing, next: Time, carried: Option<Time>, now: Micros) -> Plan {
+        let position = Position {
+            next,
+            carried,
+            runs: count(self.progress.runs.saturating_sub(self.runs_before)),
+            in_flight: self.progress.run_slot.is_some(),
+            paused: !self.enabled,
+        };
+        let (schedule, policy) = (timing.schedule.clone(), timing.policy.clone());
+        Plan::restore(schedule, policy, position, now.as_now())
+    }
+
+    /// Takes over the plan's slots and skips, and what follows from them.
     fn follow(&mut self, plan: &Plan, now: Micros) {
+        let clock_error = self.clock_error(now);
         let progress = &mut self.progress;
+        let in_flight = progress.run_slot.is_some();
         let due = plan.next_due().and_then(|due| Micros::at(due.time));
-        progress.next_slot = due.and(Micros::at(plan.next_slot()));
-        if progress.run_slot.is_some() {
+        // The last of its `times` may yet be handed back, so a run in flight keeps the slots.
+        let keep = |slot| Micros::at(slot).filter(|_| due.is_some() || in_flight);
+        let old_slot = std::mem::replace(&mut progress.next_slot, keep(plan.next_slot()));
+        progress.carried_slot = plan.carried_slot().and_then(keep);
+        progress.skipped = progress.skipped.saturating_add_unsigned(plan.skipped());
+
+        // A one-shot's time does not come from the clock.
+        if progress.next_slot != old_slot {
+            progress.planned_at = (!plan.schedule().is_once()).then_some(now);
+        }
+        if let Some(error) = clock_error {
+            progress.set_back(error, now);
+        }
+        if in_flight {
             return;
         }
         progress.due_at = match progress.asked {
             ..=0 => due,
             _ => Some(due.map_or(now, |due| due.min(now))),
         };
+        progress.planned_at = progress.planned_at.filter(|_| due.is_some());
         let is_finished = progress.due_at.is_none() && plan.schedule().is_once();
         progress.finished_at = is_finished.then_some(now);
     }
 
     fn refresh(&mut self, timing: &Timing, now: Micros) {
         self.follow(&self.plan(timing, now), now);
+    }
+}
+
+impl Progress {
+    /// Corrects the times that a plan does not know, for a clock that was `error` ahead.
+    fn set_back(&mut self, error: Duration, now: Micros) {
+        self.due_at = self.due_at.map(|due| due.before(error).max(due.min(now)));
+        // A lease that has been renewed since is right already.
+        if let Some(until) = self.lease_until.filter(|&until| until > now + error) {
+            self.lease_until = Some(until.before(error));
+        }
+        self.planned_at = Some(now);
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) struct Lease {
     pub(super) row: Row,
     pub(super) timing: Timing,
     /// `run_now` asked for the run.
-    pub(super) is_extra: bool,
+    pub(super) claim: crate::store::row::Claim,
 }
 
 /// A claim that is yet to be started.

@@ -4,10 +4,11 @@ use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, TryFutureExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::WorkerBuilder;
 use crate::Run;
 use crate::store::MAX_JSON_BYTES;
 
@@ -47,6 +48,79 @@ impl Handler {
         let call = catch_unwind(AssertUnwindSafe(|| (self.0)(json)));
         let call = call.map_err(|_| "decoding its arguments panicked")?;
         call.map_err(|error| format!("its arguments cannot be decoded: {error}"))
+    }
+}
+
+impl WorkerBuilder {
+    /// Like [`handler`](WorkerBuilder::handler), for an `async fn` with an error type of its own,
+    /// such as `anyhow::Error`.
+    ///
+    /// ```
+    /// use tickwheel::Run;
+    ///
+    /// async fn resize(path: String, _: Run) -> anyhow::Result<u64> {
+    ///     Ok(std::fs::metadata(path)?.len())
+    /// }
+    /// # fn add(worker: tickwheel::store::WorkerBuilder) {
+    /// let worker = worker.handler_fn("resize", resize);
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If the worker already has a handler of this name.
+    #[track_caller]
+    pub fn handler_fn<Args, F, Fut, T, E>(self, name: impl Into<String>, handler: F) -> Self
+    where
+        Args: DeserializeOwned + Send + 'static,
+        F: Fn(Args, Run) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<T, E>> + Send + 'static,
+        T: Serialize + 'static,
+        E: Into<HandlerError> + 'static,
+    {
+        self.handler(name, move |args, run| handler(args, run).map_err(E::into))
+    }
+
+    /// Like [`handler_fn`](WorkerBuilder::handler_fn), but hands each attempt a clone of `state`.
+    ///
+    /// A closure must name its error type once, as in `anyhow::Ok(())`.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    /// use tickwheel::Run;
+    ///
+    /// struct App {
+    ///     sender: String,
+    /// }
+    ///
+    /// async fn welcome(app: Arc<App>, address: String, _: Run) -> anyhow::Result<()> {
+    ///     println!("a mail from {} to {address}", app.sender);
+    ///     Ok(())
+    /// }
+    /// # fn add(worker: tickwheel::store::WorkerBuilder, app: Arc<App>) {
+    /// let worker = worker.handler_with("welcome", app, welcome);
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If the worker already has a handler of this name.
+    #[track_caller]
+    pub fn handler_with<S, Args, F, Fut, T, E>(
+        self,
+        name: impl Into<String>,
+        state: S,
+        handler: F,
+    ) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+        Args: DeserializeOwned + Send + 'static,
+        F: Fn(S, Args, Run) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<T, E>> + Send + 'static,
+        T: Serialize + 'static,
+        E: Into<HandlerError> + 'static,
+    {
+        self.handler_fn(name, move |args, run| handler(state.clone(), args, run))
     }
 }
 

@@ -156,8 +156,12 @@ impl Turn<'_> {
 
     fn settle(&self, ended: &Ended, mut row: Row, timing: &Timing) -> Settlement {
         let Some(result) = &ended.result else {
-            row.hand_back(timing, &ended.lease.timing, ended.lease.is_extra, self.now);
-            return Settlement::silent(row);
+            let entry = row.hand_back(timing, ended.lease.claim.clone(), self.now);
+            return Settlement {
+                row,
+                entry,
+                event: None,
+            };
         };
         let leased_at = row.progress.leased_at.unwrap_or(self.now);
         let on_database_clock = |time| self.now.before(self.told - time).max(leased_at);
@@ -177,18 +181,25 @@ impl Turn<'_> {
         };
         let (entry, retry) = match result.has_lapsed {
             true => (
-                row.cut_off(timing, ending.started_at, ending.ended_at),
+                Some(row.cut_off(timing, ending.started_at, ending.ended_at)),
                 None,
             ),
-            false => row.end(timing, ending),
+            false => {
+                let exit = crate::job::AttemptResult::from(ending.outcome.clone()).exit();
+                let (entry, next) = row.end(timing, ending, exit);
+                (
+                    entry,
+                    next.delay()
+                        .filter(|_| matches!(next, crate::schedule::Next::Retry(_))),
+                )
+            }
         };
         let event = retry.map(|delay| Event::Retrying {
             name: Some(row.name.as_str().into()),
-            run: count(entry.number),
+            run: count(row.progress.runs),
             attempt: row.next_attempt(),
             delay,
         });
-        let entry = Some(entry);
         Settlement { row, entry, event }
     }
 
@@ -269,25 +280,21 @@ impl Turn<'_> {
         let Some(due) = row.progress.due_at.filter(|&due| due <= now) else {
             return Some(row);
         };
-        let (asked, skipped) = (row.progress.asked, row.progress.skipped);
-        let has_begun = row.begin(&timing, now);
+        let skipped = row.progress.skipped;
+        let claim = row.begin(&timing, now);
         if let slots @ 1.. = count(row.progress.skipped.saturating_sub(skipped)) {
             let name = Some(Arc::from(row.name.as_str()));
             self.report.events.push(Event::Skipped { name, slots });
         }
-        if !has_begun {
+        let Some(claim) = claim else {
             return Some(row);
-        }
+        };
         self.has_suspect |= row.is_suspect();
         self.report.grants.push(Grant {
             identity: row.lease(now, lease),
             call,
             late: now.since(due),
-            lease: Lease {
-                is_extra: row.progress.asked < asked,
-                timing,
-                row,
-            },
+            lease: Lease { claim, timing, row },
         });
         None
     }
