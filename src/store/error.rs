@@ -2,12 +2,13 @@
 
 use std::error::Error;
 use std::fmt;
+use std::sync::Arc;
 
 pub(super) type Result<T> = std::result::Result<T, StoreError>;
 
 /// Why a call to a [`Store`](super::Store) failed. It never holds a password.
 #[derive(Debug)]
-pub struct StoreError(Box<Kind>);
+pub struct StoreError(Arc<Kind>);
 
 #[derive(Debug)]
 enum Kind {
@@ -19,15 +20,15 @@ enum Kind {
 
 impl StoreError {
     pub(super) fn invalid(why: impl Into<String>) -> StoreError {
-        StoreError(Box::new(Kind::Invalid(why.into())))
+        StoreError(Arc::new(Kind::Invalid(why.into())))
     }
 
     pub(super) fn not_set_up(why: String) -> StoreError {
-        StoreError(Box::new(Kind::NotSetUp(why)))
+        StoreError(Arc::new(Kind::NotSetUp(why)))
     }
 
     pub(super) fn newer_schema(found: i64, known: usize) -> StoreError {
-        StoreError(Box::new(Kind::NewerSchema { found, known }))
+        StoreError(Arc::new(Kind::NewerSchema { found, known }))
     }
 
     /// Whether a job, a name or a URL was refused. The same call would be refused again.
@@ -59,7 +60,7 @@ impl StoreError {
     pub fn is_timeout(&self) -> bool {
         // SQLite's `SQLITE_BUSY`, and PostgreSQL's `query_canceled` and `lock_not_available`.
         self.is_silence()
-            || self.has_code(&["5", "57014", "55P03"])
+            || self.has_code(|code| ["5", "57014", "55P03"].contains(&code))
             || matches!(*self.0, Kind::Database(sqlx::Error::PoolTimedOut))
     }
 
@@ -71,18 +72,33 @@ impl StoreError {
         error.kind() == std::io::ErrorKind::TimedOut
     }
 
-    /// Whether the database answered with one of these error codes.
-    pub(super) fn has_code(&self, codes: &[&str]) -> bool {
+    pub(super) fn is_deadlock(&self) -> bool {
+        self.has_code(|code| code == "40P01")
+    }
+
+    /// Whether PostgreSQL has rolled back because of some row's values or its lock.
+    pub(super) fn is_about_a_row(&self) -> bool {
+        let classes = ["22", "23", "40", "55P03"];
+        self.has_code(|code| code.len() == 5 && classes.iter().any(|it| code.starts_with(it)))
+    }
+
+    /// The same error, for another of the calls that failed together.
+    pub(super) fn share(&self) -> StoreError {
+        StoreError(Arc::clone(&self.0))
+    }
+
+    /// Whether the database answered with such an error code.
+    fn has_code(&self, matches: impl Fn(&str) -> bool) -> bool {
         let Kind::Database(sqlx::Error::Database(error)) = &*self.0 else {
             return false;
         };
-        error.code().is_some_and(|code| codes.contains(&&*code))
+        error.code().is_some_and(|code| matches(&code))
     }
 }
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> StoreError {
-        StoreError(Box::new(Kind::Database(error)))
+        StoreError(Arc::new(Kind::Database(error)))
     }
 }
 

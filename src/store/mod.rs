@@ -13,7 +13,8 @@
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let store = Store::open("sqlite://jobs.db").await?;
 //! let mornings = Schedule::cron("TZ=Europe/Berlin 30 9 * * MON-FRI")?;
-//! store.upsert(StoredJob::new("report/acme", "report", mornings).args("acme")).await?;
+//! let report = StoredJob::new("report/acme", "report", mornings).args("acme");
+//! store.declare("reports", [report]).await?;
 //!
 //! let scheduler = Scheduler::new(16);
 //! let worker = store
@@ -33,11 +34,11 @@
 //! Each slot is claimed once, and the runs of one job never overlap. A run that a crash cuts off
 //! is repeated, with the same [`idempotency_key`](crate::Run::idempotency_key).
 //!
-//! Stored jobs go by the database's clock, so they do not follow Tokio's paused time.
+//! On SQLite, stored jobs follow Tokio's paused time. On PostgreSQL they go by the server's clock,
+//! unless the store is given [another](StoreBuilder::wall_clock).
 
 // `row` makes every decision, as pure changes to a job's row. `db` holds the SQL. `client` and
 // `worker` join the two: each locks rows, changes them and writes them back in one transaction.
-mod builder;
 mod client;
 mod db;
 mod error;
@@ -51,8 +52,7 @@ mod worker;
 pub use serde_json;
 pub use sqlx;
 
-pub use builder::StoreBuilder;
-pub use client::Store;
+pub use client::{AppTransaction, Store, StoreBuilder, Within};
 pub use error::StoreError;
 pub use job::StoredJob;
 pub use status::{RunRecord, StoredStatus};

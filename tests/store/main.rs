@@ -27,10 +27,14 @@ macro_rules! on_both {
     )*};
 }
 
+mod adding;
 mod bounds;
+mod connections;
 mod crowding;
+mod declaring;
 mod editing;
 mod leases;
+mod namespaces;
 mod odd_rows;
 mod opening;
 mod outages;
@@ -40,3 +44,4 @@ mod running;
 mod runtimes;
 mod stopping;
 mod support;
+mod within;

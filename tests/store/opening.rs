@@ -29,7 +29,7 @@ async fn several_processes_open_a_new_database_at_once(site: Site) {
     assert_eq!(store.list(None, 99).await.unwrap().len(), 8);
 }
 
-fn fixture(site: &Site) -> &'static str {
+pub fn fixture(site: &Site) -> &'static str {
     match site.is_sqlite() {
         true => include_str!("fixtures/sqlite-1.sql"),
         false => include_str!("fixtures/postgres-1.sql"),

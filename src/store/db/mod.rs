@@ -19,6 +19,7 @@ macro_rules! either {
 
 mod claims;
 mod columns;
+mod edits;
 mod history;
 mod jobs;
 mod limit;
@@ -35,17 +36,19 @@ mod value;
 mod wakeups;
 
 use std::cell::RefCell;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::watch;
 
+pub(super) use edits::JobStage;
+pub(super) use limit::{DEFAULT_LIMIT, limited};
 pub(super) use namespace::Namespace;
-pub(super) use tx::{Access, Tx};
+pub(super) use tx::{Access, AppConnection, Tx};
 
 use super::error::{Result, StoreError};
 use super::micros::Micros;
 use crate::WallClock;
-use limit::{DEFAULT_LIMIT, is_time_paused};
+use limit::is_time_paused;
 use value::{Answer, Batch, Cells, Value};
 
 /// The SQL that differs between the databases.
@@ -59,6 +62,9 @@ pub(super) struct Dialect {
     find_schema: &'static str,
     /// Waits for any other process that is migrating.
     lock_schema: Option<&'static str>,
+    /// A condition that holds, and gives a statement with no `BEGIN` the settings that it needs.
+    /// The argument is how long it may wait for a row's lock.
+    inline_settings: fn(Duration) -> String,
     /// The first leads to version 1. One that has been released never changes.
     migrations: &'static [&'static str],
 }
@@ -97,6 +103,9 @@ thread_local! {
     /// The wake-ups of the workers that run on this thread's paused time. They rarely poll, so an
     /// edit through any `Store` of the test has to wake them.
     static ON_PAUSED_TIME: RefCell<Vec<watch::Sender<()>>> = const { RefCell::new(Vec::new()) };
+
+    /// Changes with each write that a store commits on this thread's paused time.
+    static VIRTUAL_COMMITS: watch::Sender<()> = watch::Sender::new(());
 }
 
 impl Database {
@@ -199,6 +208,12 @@ impl Database {
         (self.read_clock()).unwrap_or_else(|| round_down(SystemTime::now()))
     }
 
+    /// The store's clock, to within a round trip, and without asking the server.
+    pub(super) fn estimated_time(&self) -> Micros {
+        let estimate = || either!(&self.backend, Backend(backend) => backend.estimated_time());
+        self.read_clock().unwrap_or_else(estimate)
+    }
+
     /// Whether a test has paused Tokio's time, and the store's clock has stopped with it.
     pub(super) fn has_virtual_clock(&self) -> bool {
         self.clock.is_some() && is_time_paused()
@@ -223,7 +238,19 @@ impl Database {
         }
     }
 
-    pub(super) fn wake_this_process(&self) {
+    /// Says that the application may soon commit an edit. Workers on real time will poll for it.
+    pub(super) fn expect_commit(&self) {
+        if self.has_virtual_clock() {
+            self.wake_this_process();
+        }
+    }
+
+    /// With a virtual clock, changes when any job may have changed.
+    pub(super) fn virtual_commits(&self) -> Option<watch::Receiver<()>> {
+        (self.has_virtual_clock()).then(|| VIRTUAL_COMMITS.with(watch::Sender::subscribe))
+    }
+
+    fn wake_this_process(&self) {
         self.wake.send_replace(());
         ON_PAUSED_TIME.with_borrow(|senders| {
             for sender in senders {

@@ -24,6 +24,7 @@ const DIALECT: Dialect = Dialect {
     lock_free: "",
     find_schema: "SELECT 1 FROM sqlite_schema WHERE name = 'tickwheel_version'",
     lock_schema: None,
+    inline_settings: |_| "true".to_owned(),
     migrations: &[
         include_str!("migrations/sqlite-1.sql"),
         include_str!("migrations/sqlite-2.sql"),
@@ -66,8 +67,13 @@ pub(super) struct Backend {
 
 pub(super) struct Session<'a> {
     backend: &'a Backend,
-    link: Link,
+    on: On<'a>,
     limit: Duration,
+}
+
+enum On<'a> {
+    Own(Link),
+    Application(&'a mut SqliteConnection),
 }
 
 /// A connection from the pool, which goes back there as it came.
@@ -167,14 +173,38 @@ impl Backend {
     /// SQLite cannot notify. Other processes learn of a change when they poll.
     pub(super) fn notify(&self) {}
 
-    pub(super) async fn begin(&self, access: Access, limit: Duration) -> Result<tx::Session<'_>> {
+    pub(super) fn estimated_time(&self) -> Micros {
+        round_down(SystemTime::now())
+    }
+
+    /// No row is ever locked, so there is no such wait to limit.
+    pub(super) async fn begin(
+        &self,
+        access: Access,
+        limit: Duration,
+        _lock_wait: Option<Duration>,
+    ) -> Result<tx::Session<'_>> {
         let mut link = limited(limit, self.acquire(access)).await?;
         limited(limit, link.begin(access, self.is_shared)).await?;
-        Ok(tx::Session::Sqlite(Session {
-            backend: self,
-            link,
-            limit,
-        }))
+        Ok(self.session(On::Own(link), limit))
+    }
+
+    /// The application's connections may need `synchronous` raised and put back.
+    pub(super) async fn begin_implicit(&self) -> Result<Option<tx::Session<'_>>> {
+        if self.is_shared {
+            return Ok(None);
+        }
+        let link = limited(DEFAULT_LIMIT, self.acquire(Access::Write)).await?;
+        Ok(Some(self.session(On::Own(link), DEFAULT_LIMIT)))
+    }
+
+    pub(super) fn join<'a>(&'a self, connection: &'a mut SqliteConnection) -> tx::Session<'a> {
+        self.session(On::Application(connection), DEFAULT_LIMIT)
+    }
+
+    fn session<'a>(&'a self, on: On<'a>, limit: Duration) -> tx::Session<'a> {
+        let backend = self;
+        tx::Session::Sqlite(Session { backend, on, limit })
     }
 
     async fn acquire(&self, access: Access) -> sqlx::Result<Link> {
@@ -325,8 +355,15 @@ fn is_busy(error: &sqlx::Error) -> bool {
 }
 
 impl Session<'_> {
+    fn connection(&mut self) -> &mut SqliteConnection {
+        match &mut self.on {
+            On::Own(link) => link.connection(),
+            On::Application(connection) => connection,
+        }
+    }
+
     pub(super) fn start_time(&self) -> Micros {
-        round_down(SystemTime::now())
+        self.backend.estimated_time()
     }
 
     pub(super) async fn now(&mut self) -> Result<Micros> {
@@ -360,7 +397,8 @@ impl Session<'_> {
             Value::Time(value) => query.bind(value.map(Micros::count)),
             Value::Text(value) => query.bind(value),
         });
-        let mut steps = self.link.connection().fetch_many(query);
+        let limit = self.limit;
+        let mut steps = self.connection().fetch_many(query);
         let read = async {
             while let Some(step) = steps.try_next().await? {
                 match step {
@@ -370,16 +408,19 @@ impl Session<'_> {
             }
             Ok(())
         };
-        limited(self.limit, read).await
+        limited(limit, read).await
     }
 
     pub(super) async fn run_script(&mut self, sql: &str) -> Result<()> {
         let sql = self.backend.namespace.as_prefix_in(sql);
-        limited(self.limit, script(self.link.connection(), sql)).await
+        limited(self.limit, script(self.connection(), sql)).await
     }
 
-    pub(super) async fn commit(mut self) -> Result<()> {
-        limited(self.limit, self.link.commit()).await
+    pub(super) async fn commit(self) -> Result<()> {
+        match self.on {
+            On::Own(mut link) if link.is_dirty => limited(self.limit, link.commit()).await,
+            On::Own(_) | On::Application(_) => Ok(()),
+        }
     }
 }
 

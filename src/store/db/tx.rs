@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Answer, Batch, Database, Dialect, Value};
-use crate::store::error::Result;
+use sqlx::Connection;
+
+use super::{Answer, Backend, Batch, DEFAULT_LIMIT, Database, Dialect, VIRTUAL_COMMITS, Value};
+use crate::store::error::{Result, StoreError};
 use crate::store::micros::Micros;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,7 @@ pub(in crate::store) enum Access {
 pub(in crate::store) struct Tx<'a> {
     database: &'a Database,
     session: Session<'a>,
+    access: Access,
     start_time: Micros,
 }
 
@@ -29,9 +32,17 @@ pub(super) enum Session<'a> {
     Postgres(super::postgres::Session<'a>),
 }
 
+/// A connection on which the application has a transaction open.
+pub(in crate::store) enum AppConnection<'a> {
+    #[cfg(feature = "sqlite")]
+    Sqlite(&'a mut sqlx::SqliteConnection),
+    #[cfg(feature = "postgres")]
+    Postgres(&'a mut sqlx::PgConnection),
+}
+
 impl Database {
     pub(in crate::store) async fn begin(&self, access: Access) -> Result<Tx<'_>> {
-        self.begin_with_limit(access, super::DEFAULT_LIMIT).await
+        self.begin_with_limit(access, DEFAULT_LIMIT).await
     }
 
     /// `limit` bounds the wait for a connection, and then each round trip.
@@ -40,26 +51,78 @@ impl Database {
         access: Access,
         limit: Duration,
     ) -> Result<Tx<'_>> {
-        use super::Backend;
-        let session = either!(&self.backend, Backend(it) => it.begin(access, limit).await?);
-        Ok(self.transaction(session))
+        let session = either!(&self.backend, Backend(it) => it.begin(access, limit, None).await?);
+        Ok(self.transaction(session, access))
     }
 
-    fn transaction<'a>(&'a self, session: Session<'a>) -> Tx<'a> {
+    /// Begins a write that fails if it has to wait longer than `lock_wait` for a row.
+    pub(in crate::store) async fn begin_impatient(&self, lock_wait: Duration) -> Result<Tx<'_>> {
+        let (access, wait) = (Access::Write, Some(lock_wait));
+        let session =
+            either!(&self.backend, Backend(it) => it.begin(access, DEFAULT_LIMIT, wait).await?);
+        Ok(self.transaction(session, access))
+    }
+
+    /// Takes a connection for one statement, which commits by itself. That saves two round trips.
+    /// `None` where the store cannot do without `BEGIN`.
+    pub(in crate::store) async fn begin_implicit(&self) -> Result<Option<Tx<'_>>> {
+        let session = either!(&self.backend, Backend(it) => it.begin_implicit().await?);
+        Ok(session.map(|session| self.transaction(session, Access::Write)))
+    }
+
+    /// Works inside the application's transaction, which neither `commit` nor dropping ends. Its
+    /// start time is only an estimate until [`Tx::prepare_to_edit`].
+    ///
+    /// There is no savepoint: if one of sqlx's is dropped as it begins, it rolls back the whole
+    /// transaction, and the application is not told.
+    pub(in crate::store) fn join<'a>(
+        &'a self,
+        connection: &'a mut AppConnection<'_>,
+    ) -> Result<Tx<'a>> {
+        if !either!(&*connection, AppConnection(on) => on.is_in_transaction()) {
+            let why = "`within` needs a transaction that was opened with sqlx's `begin`";
+            return Err(StoreError::invalid(why));
+        }
+        let session = match (&self.backend, connection) {
+            #[cfg(feature = "sqlite")]
+            (Backend::Sqlite(backend), AppConnection::Sqlite(on)) => backend.join(on),
+            #[cfg(feature = "postgres")]
+            (Backend::Postgres(backend), AppConnection::Postgres(on)) => backend.join(on),
+            #[allow(unreachable_patterns)]
+            _ => {
+                let why = format!("`within` needs a transaction on {}", self.dialect().name);
+                return Err(StoreError::invalid(why));
+            }
+        };
+        Ok(self.transaction(session, Access::Write))
+    }
+
+    fn transaction<'a>(&'a self, session: Session<'a>, access: Access) -> Tx<'a> {
         let own_time = || either!(&session, Session(session) => session.start_time());
         Tx {
             start_time: self.read_clock().unwrap_or_else(own_time),
             database: self,
             session,
+            access,
         }
     }
 }
 
 impl Tx<'_> {
     /// The store's clock as the transaction began, which costs no round trip.
-    #[allow(dead_code)]
     pub(in crate::store) fn start_time(&self) -> Micros {
         self.start_time
+    }
+
+    /// Does for the application's transaction what `BEGIN` does for the store's own.
+    pub(in crate::store) async fn prepare_to_edit(&mut self) -> Result<()> {
+        if !self.dialect().has_row_locks() {
+            // This takes SQLite's write lock, which a transaction that has read cannot wait for.
+            let lock = "UPDATE tickwheel.version SET version = version WHERE false";
+            self.run(lock, &[]).await?;
+        }
+        self.start_time = self.now().await?;
+        Ok(())
     }
 
     /// A new reading of the store's clock.
@@ -71,9 +134,14 @@ impl Tx<'_> {
     }
 
     pub(in crate::store) async fn commit(self) -> Result<()> {
-        either!(self.session, Session(session) => session.commit().await)
+        either!(self.session, Session(session) => session.commit().await)?;
+        if self.access == Access::Write && self.database.has_virtual_clock() {
+            VIRTUAL_COMMITS.with(|commits| commits.send_replace(()));
+        }
+        Ok(())
     }
 
+    #[allow(dead_code)]
     pub(in crate::store) async fn commit_and_wake(self) -> Result<()> {
         let database = self.database;
         self.commit().await?;
@@ -83,6 +151,10 @@ impl Tx<'_> {
 
     pub(super) fn dialect(&self) -> &'static Dialect {
         self.database.dialect()
+    }
+
+    pub(super) fn follows_server_clock(&self) -> bool {
+        self.database.clock.is_none()
     }
 
     pub(super) async fn run(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Answer> {

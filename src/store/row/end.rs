@@ -134,6 +134,7 @@ impl Row {
         self.correct_clock(timing, now);
         self.progress.due_at = Some(due_at);
         self.progress.planned_at = Some(now);
+        self.rest_if_retired(now);
     }
 
     /// Leaves no run in flight. The caller then works out what is due next.

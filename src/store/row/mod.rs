@@ -13,6 +13,7 @@
 mod edit;
 mod end;
 mod run;
+mod set;
 
 pub(super) use edit::Abort;
 pub(super) use end::{Ending, Entry};
@@ -216,6 +217,7 @@ impl Row {
         progress.planned_at = progress.planned_at.filter(|_| due.is_some());
         let is_finished = progress.due_at.is_none() && plan.schedule().is_once();
         progress.finished_at = is_finished.then_some(now);
+        self.rest_if_retired(now);
     }
 
     fn refresh(&mut self, timing: &Timing, now: Micros) {

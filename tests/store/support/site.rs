@@ -118,6 +118,18 @@ impl Site {
         connected!(self.url, db => sqlx::query_scalar(sql).fetch_one(&mut db).await.unwrap())
     }
 
+    /// Makes the database fail any statement that inserts a job of this name.
+    pub async fn refuse_job(&self, name: &str) {
+        self.sql(&match self.is_sqlite() {
+            true => format!(
+                "CREATE TRIGGER refuse BEFORE INSERT ON tickwheel.job_data WHEN NEW.name = '{name}'
+                 BEGIN SELECT RAISE(ABORT, 'refused'); END"
+            ),
+            false => format!("ALTER TABLE tickwheel.job_data ADD CHECK (name <> '{name}')"),
+        })
+        .await;
+    }
+
     /// Acts out the passing of time, by moving every job's times back.
     pub async fn pass(&self, time: Duration) {
         let span = match self.is_sqlite() {

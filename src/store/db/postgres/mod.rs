@@ -2,25 +2,26 @@
 
 mod notify;
 mod pool;
+mod session;
 mod time;
 mod url;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
 
-use futures::TryStreamExt;
-use sqlx::postgres::{PgArguments, PgQueryResult, PgRow};
-use sqlx::query::Query;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, Executor, PgPool, Postgres, Row};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Row};
 use tokio::sync::watch;
 
 use super::limit::{DEFAULT_LIMIT, limited};
-use super::{Access, Answer, Batch, Cells, Dialect, Namespace, Settings, Value, tx};
+use super::{Access, Dialect, Namespace, Settings, round_down, tx};
 use crate::WallClock;
 use crate::store::error::{Result, StoreError};
 use crate::store::micros::Micros;
 use notify::Notifier;
-use pool::{Link, Pool};
+use pool::Pool;
+use session::On;
+pub(super) use session::Session;
 
 const DIALECT: Dialect = Dialect {
     name: "PostgreSQL",
@@ -31,6 +32,10 @@ const DIALECT: Dialect = Dialect {
                   WHERE schemaname = 'tickwheel' AND tablename = 'version'",
     // The key spells "tickwhel".
     lock_schema: Some("SELECT pg_advisory_xact_lock(x'7469636b7768656c'::bigint)"),
+    inline_settings: |lock_wait| {
+        let millis = lock_wait.as_millis();
+        format!("({DURABLE}) || set_config('lock_timeout', '{millis}', true) <> ''")
+    },
     migrations: &[
         include_str!("../migrations/postgres-1.sql"),
         include_str!("../migrations/postgres-2.sql"),
@@ -78,12 +83,8 @@ pub(super) struct Backend {
     is_direct: bool,
     /// Other systems log a line for each attempt to set `tcp_user_timeout`.
     is_linux: bool,
-}
-
-pub(super) struct Session<'a> {
-    backend: &'a Backend,
-    link: Link<'a>,
-    start_time: Micros,
+    /// How many microseconds the server's clock was ahead of the system's, at the least.
+    skew: Arc<AtomicI64>,
 }
 
 impl Backend {
@@ -115,6 +116,7 @@ impl Backend {
             pool: Arc::new(pool),
             namespace: settings.namespace.clone(),
             notifier: Notifier::default(),
+            skew: Arc::default(),
             is_linux: survey.try_get(1)?,
             is_direct: survey.try_get(2)?,
         })
@@ -147,24 +149,55 @@ impl Backend {
         }
     }
 
-    pub(super) async fn begin(&self, _: Access, limit: Duration) -> Result<tx::Session<'_>> {
-        let sql = format!(
-            "{BEGIN}; {}; SELECT {CLOCK}, {DURABLE}",
-            self.timeouts(limit)
-        );
+    pub(super) fn estimated_time(&self) -> Micros {
+        Micros::new(round_down(SystemTime::now()).count() + self.skew.load(Relaxed))
+    }
+
+    pub(super) async fn begin(
+        &self,
+        _: Access,
+        limit: Duration,
+        lock_wait: Option<Duration>,
+    ) -> Result<tx::Session<'_>> {
+        let timeouts = self.timeouts(limit, lock_wait);
+        let sql = AssertSqlSafe(format!("{BEGIN}; {timeouts} SELECT {CLOCK}, {DURABLE}"));
         let mut link = self.pool.acquire(limit).await?;
-        let begin = sqlx::raw_sql(AssertSqlSafe(sql));
-        let row = link.call(|connection| connection.fetch_one(begin)).await?;
-        Ok(tx::Session::Postgres(Session {
+        let asked = round_down(SystemTime::now()).count();
+        let row = link.call(|connection| connection.fetch_one(sql)).await?;
+        let (told, answered): (i64, _) = (row.try_get(0)?, round_down(SystemTime::now()).count());
+        // Clocks that may be equal are taken to be.
+        self.skew
+            .store(told - told.min(answered).max(asked), Relaxed);
+        Ok(self.session(On::Own(link), Micros::new(told)))
+    }
+
+    /// A pooler may send the preparing and the running of a statement to different connections,
+    /// unless a transaction is open.
+    pub(super) async fn begin_implicit(&self) -> Result<Option<tx::Session<'_>>> {
+        if !self.is_direct {
+            return Ok(None);
+        }
+        let link = self.pool.acquire(DEFAULT_LIMIT).await?;
+        Ok(Some(
+            self.session(On::Implicit(link), self.estimated_time()),
+        ))
+    }
+
+    pub(super) fn join<'a>(&'a self, connection: &'a mut PgConnection) -> tx::Session<'a> {
+        self.session(On::Application(connection), self.estimated_time())
+    }
+
+    fn session<'a>(&'a self, on: On<'a>, start_time: Micros) -> tx::Session<'a> {
+        tx::Session::Postgres(Session {
             backend: self,
-            link,
-            start_time: Micros::new(row.try_get(0)?),
-        }))
+            on,
+            start_time,
+        })
     }
 
     /// The server's side of the time limit, which ends the work and frees the locks of a client
     /// that has given up. A slow statement is cancelled a little early, which saves its connection.
-    fn timeouts(&self, limit: Duration) -> String {
+    fn timeouts(&self, limit: Duration, lock_wait: Option<Duration>) -> String {
         let set = |name, time: Duration| {
             let millis = time.as_millis().clamp(1, i32::MAX as u128);
             format!("SET LOCAL {name} = {millis};")
@@ -173,102 +206,7 @@ impl Backend {
         let mut sql = set("statement_timeout", limit / 10 * 9);
         sql += &set("idle_in_transaction_session_timeout", idle);
         sql.extend(self.is_linux.then(|| set("tcp_user_timeout", idle)));
+        sql.extend(lock_wait.map(|wait| set("lock_timeout", wait)));
         sql
-    }
-}
-
-type PgQuery<'q> = Query<'q, Postgres, PgArguments>;
-
-fn bind<'q>(query: PgQuery<'q>, value: Value<'_>) -> PgQuery<'q> {
-    match value {
-        Value::Bool(value) => query.bind(value),
-        Value::Int(value) => query.bind(value),
-        Value::Time(value) => query.bind(value),
-        Value::Text(value) => query.bind(value),
-    }
-}
-
-impl Session<'_> {
-    pub(super) fn start_time(&self) -> Micros {
-        self.start_time
-    }
-
-    pub(super) async fn now(&mut self) -> Result<Micros> {
-        self.run("SELECT clock_timestamp()", &[]).await?.rows[0].first()
-    }
-
-    pub(super) async fn run(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Answer> {
-        let query = values.iter().copied().fold(self.query(sql), bind);
-        self.answer(query).await
-    }
-
-    /// Sends each column as one array, so the number of rows has no limit.
-    pub(super) async fn run_with(&mut self, batch: Batch<'_>, sql: &str) -> Result<Answer> {
-        let constants = Vec::from_iter((0..batch.columns.len()).map(|index| batch.constant(index)));
-        let selected = (1..).zip(&constants).map(|(n, constant)| match constant {
-            Some(_) => format!("${n}"),
-            None => format!("unnest(${n})"),
-        });
-        let mut query = self.query(&format!(
-            "WITH batch ({}) AS (SELECT {}) {sql}",
-            batch.columns.join(", "),
-            Vec::from_iter(selected).join(", "),
-        ));
-        for (index, constant) in constants.into_iter().enumerate() {
-            macro_rules! array {
-                ($variant:ident) => {
-                    query.bind(Vec::from_iter(batch.column(index).map(
-                        |value| match value {
-                            Value::$variant(value) => value,
-                            _ => unreachable!("a column has one type"),
-                        },
-                    )))
-                };
-            }
-            query = match (constant, batch.values[index]) {
-                (Some(value), _) => bind(query, value),
-                (None, Value::Bool(_)) => array!(Bool),
-                (None, Value::Int(_)) => array!(Int),
-                (None, Value::Time(_)) => array!(Time),
-                (None, Value::Text(_)) => array!(Text),
-            };
-        }
-        self.answer(query).await
-    }
-
-    /// Behind a pooler the statement is left unnamed, so it lasts only until the next one.
-    fn query(&self, sql: &str) -> PgQuery<'static> {
-        let sql = self.backend.namespace.as_schema_in(sql);
-        sqlx::query(AssertSqlSafe(sql)).persistent(self.backend.is_direct)
-    }
-
-    async fn answer(&mut self, query: PgQuery<'static>) -> Result<Answer> {
-        let add = |mut answer: Answer, step: Either<PgQueryResult, PgRow>| {
-            match step {
-                Either::Left(done) => answer.changed += done.rows_affected(),
-                Either::Right(row) => answer.rows.push(Cells::Postgres(row)),
-            }
-            std::future::ready(Ok(answer))
-        };
-        let link = &mut self.link;
-        link.call(|connection| {
-            connection
-                .fetch_many(query)
-                .try_fold(Answer::default(), add)
-        })
-        .await
-    }
-
-    pub(super) async fn run_script(&mut self, sql: &str) -> Result<()> {
-        let script = sqlx::raw_sql(AssertSqlSafe(self.backend.namespace.as_schema_in(sql)));
-        let link = &mut self.link;
-        link.call(|connection| connection.execute(script)).await?;
-        Ok(())
-    }
-
-    pub(super) async fn commit(mut self) -> Result<()> {
-        self.run_script("COMMIT").await?;
-        self.link.finish();
-        Ok(())
     }
 }

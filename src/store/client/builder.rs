@@ -1,10 +1,8 @@
 //! Opening a store.
 
-use std::sync::Arc;
-
-use super::db::{Database, Namespace, Settings};
-use super::{Store, StoreError};
 use crate::WallClock;
+use crate::store::db::{Database, Namespace, Settings};
+use crate::store::{Store, StoreError};
 
 /// A store's settings, from [`Store::builder`].
 ///
@@ -71,7 +69,7 @@ impl StoreBuilder {
     /// As for [`Store::open`], and if the namespace is refused.
     pub async fn open(self, url: impl AsRef<str>) -> Result<Store, StoreError> {
         let database = Database::open(url.as_ref(), self.settings()?).await?;
-        Ok(Store::new(Arc::new(database)))
+        Ok(Store::new(database))
     }
 
     /// Like [`Store::from_sqlite`], with these settings.
@@ -82,7 +80,7 @@ impl StoreBuilder {
     #[cfg(feature = "sqlite")]
     pub async fn from_sqlite(self, pool: sqlx::SqlitePool) -> Result<Store, StoreError> {
         let database = Database::from_sqlite(pool, self.settings()?).await?;
-        Ok(Store::new(Arc::new(database)))
+        Ok(Store::new(database))
     }
 
     /// Like [`Store::from_postgres`], with these settings.
@@ -93,7 +91,7 @@ impl StoreBuilder {
     #[cfg(feature = "postgres")]
     pub async fn from_postgres(self, pool: sqlx::PgPool) -> Result<Store, StoreError> {
         let database = Database::from_postgres(pool, self.settings()?).await?;
-        Ok(Store::new(Arc::new(database)))
+        Ok(Store::new(database))
     }
 
     fn settings(self) -> Result<Settings, StoreError> {
