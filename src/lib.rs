@@ -71,6 +71,8 @@ pub use runtime::{Event, JobError, Outcome, Stats, WallClock};
 pub use schedule::cron::{Cron, CronError, Dialect};
 pub use schedule::limits::Limits;
 pub use schedule::{Missed, Overlap, Permanent, Retry, Schedule, Snooze};
+#[cfg(feature = "cron")]
+pub use schedule::{Calendar, Roll, ScheduleError};
 pub use scheduler::{
     AbortHandle, AbortOnDrop, Builder, JobBuilder, JobHandle, ScheduleHandle, Scheduler,
     ShutdownReport,

@@ -1,21 +1,36 @@
 //! When is the next slot, and what happens to it? Pure: time is always an argument.
 
 mod attempts;
+#[cfg(feature = "cron")]
+mod calendar;
 mod catch_up;
+#[cfg(feature = "cron")]
+mod civil;
 #[cfg(feature = "cron")]
 pub(crate) mod cron;
 mod edits;
 #[allow(dead_code)]
 pub(crate) mod limits;
 mod options;
+mod signal;
+#[cfg(feature = "cron")]
+mod dated;
+mod describe;
+#[cfg(feature = "cron")]
+mod error;
+#[cfg(feature = "cron")]
+mod parse;
 mod plan;
 mod policy;
 mod rule;
-mod signal;
+#[cfg(feature = "cron")]
+mod span;
 #[cfg(test)]
 mod tests;
+mod text;
+#[cfg(feature = "cron")]
+mod zone;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -28,6 +43,10 @@ pub(crate) use attempts::MAX_CRASHES;
 pub(crate) use attempts::{Attempts, Exit, Next};
 pub(crate) use edits::{Edit, Effect, RunState};
 pub(crate) use options::job_options;
+#[cfg(feature = "cron")]
+pub use calendar::{Calendar, Roll};
+#[cfg(feature = "cron")]
+pub use error::ScheduleError;
 pub(crate) use plan::{Action, Plan};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use plan::{CORRECTION, Position};
@@ -36,11 +55,16 @@ pub use policy::{Missed, Overlap, Retry};
 pub(crate) use rule::RuleFault;
 pub use signal::{Permanent, Snooze};
 pub(crate) use signal::{Signal, sources};
+pub(crate) use text::Readable;
 
 use crate::time::{Clock, Deadline, Time};
 #[cfg(feature = "cron")]
-use cron::{Cron, CronError};
+use cron::{Cron, CronError, Expression};
+#[cfg(feature = "cron")]
+use dated::Dated;
 use rule::Rule;
+#[cfg(feature = "cron")]
+use zone::ZoneSource;
 
 /// When a job runs: a series of moments, called slots.
 ///
@@ -53,6 +77,21 @@ use rule::Rule;
 /// let schedule = Schedule::every(Duration::from_secs(90));
 /// assert_eq!(schedule.to_string(), "every 1m 30s");
 /// ```
+///
+/// # Text
+///
+/// [`Display`](std::fmt::Display) writes the text that a store keeps. With the feature `cron`,
+/// [`str::parse`] reads it back, and also reads a bare cron expression.
+///
+/// | Text | Schedule |
+/// |---|---|
+/// | `every 1h 30m`, `delay 5m` | [`every`](Self::every), [`fixed_delay`](Self::fixed_delay) |
+/// | `once 2030-01-01T00:00:00Z`, `after 10m` | [`once`](Self::once), [`after`](Self::after) |
+/// | `cron TZ=UTC 0 4 * * *`, `cron-quartz 0 0 4 ? * 2` | A `Cron` in its dialect |
+/// | `every 2w from 2030-01-07T09:00:00[Europe/Berlin]` | `every_span` |
+/// | `cron 0 9 L * * on MON-FRI without 2030-12-31 roll back` | `on` |
+///
+/// A rule of your own, an `Instant` and a time zone with no name have no text that can be read.
 #[derive(Clone, Debug)]
 pub struct Schedule(pub(crate) Kind);
 
@@ -64,9 +103,11 @@ pub(crate) enum Kind {
     /// Becomes `Once` when its job is spawned or written: see [`Schedule::resolve`].
     After(Duration),
     Rule(Arc<Rule>),
-    /// With the zone to read it in if it names none.
+    /// Never an interval.
     #[cfg(feature = "cron")]
-    Cron(Cron, TimeZone),
+    Cron(Expression, TimeZone, ZoneSource),
+    #[cfg(feature = "cron")]
+    Dated(Arc<Dated>, TimeZone, ZoneSource),
 }
 
 impl Schedule {
@@ -150,14 +191,6 @@ impl Schedule {
         Schedule(Kind::Rule(Arc::new(Rule::Wall(Box::new(rule)))))
     }
 
-    #[cfg(feature = "cron")]
-    pub(crate) fn with_default_zone(mut self, zone: &TimeZone) -> Schedule {
-        if let Kind::Cron(_, default_zone) = &mut self.0 {
-            default_zone.clone_from(zone);
-        }
-        self
-    }
-
     /// Turns [`after`](Schedule::after) into a `once` on the clock of `now`. Any other schedule
     /// stays as it is.
     pub(crate) fn resolve(self, now: Deadline) -> Schedule {
@@ -180,10 +213,11 @@ impl Schedule {
             (Kind::Once(a), Kind::Once(b)) => a == b,
             (Kind::Rule(a), Kind::Rule(b)) => Arc::ptr_eq(a, b),
             #[cfg(feature = "cron")]
-            (Kind::Cron(a, a_zone), Kind::Cron(b, b_zone)) => {
-                (a.expression(), a.dialect()) == (b.expression(), b.dialect())
-                    && a.zone().unwrap_or(a_zone) == b.zone().unwrap_or(b_zone)
+            (Kind::Cron(a, a_zone, _), Kind::Cron(b, b_zone, _)) => {
+                a.rule() == b.rule() && a_zone == b_zone
             }
+            #[cfg(feature = "cron")]
+            (Kind::Dated(a, a_zone, _), Kind::Dated(b, b_zone, _)) => a == b && a_zone == b_zone,
             _ => false,
         }
     }
@@ -200,7 +234,7 @@ impl Schedule {
             Kind::Once(when) => when.clock,
             Kind::Rule(rule) => rule.clock(),
             #[cfg(feature = "cron")]
-            Kind::Cron(..) => Clock::Wall,
+            Kind::Cron(..) | Kind::Dated(..) => Clock::Wall,
         }
     }
 
@@ -212,25 +246,25 @@ impl Schedule {
             Kind::FixedDelay(_) | Kind::Once(_) | Kind::After(_) => Ok(Time::NEVER),
             Kind::Rule(rule) => rule.following(slot),
             #[cfg(feature = "cron")]
-            Kind::Cron(cron, zone) => {
-                let next = slot
-                    .to_timestamp()
-                    .and_then(|slot| cron.next_timestamp(slot, zone));
-                Ok(next.map_or(Time::NEVER, Time::from))
+            Kind::Cron(expression, zone, _) => {
+                Ok(on_wall(slot, |at| expression.next_run(zone, at)))
             }
+            #[cfg(feature = "cron")]
+            Kind::Dated(dated, zone, _) => Ok(on_wall(slot, |at| dated.next_run(zone, at))),
         }
     }
 
     /// Whether a step back of the wall clock must not bring a slot round again.
     fn is_fixed_time(&self) -> bool {
         #[cfg(feature = "cron")]
-        if let Kind::Cron(cron, _) = &self.0 {
-            return cron.is_fixed_time();
+        if let Some(pattern) = self.pattern() {
+            return civil::Series::is_fixed_time(&pattern);
         }
         true
     }
 
-    pub(crate) fn is_once(&self) -> bool {
+    /// Whether it has a single slot, as [`once`](Self::once) and [`after`](Self::after) do.
+    pub fn is_once(&self) -> bool {
         matches!(self.0, Kind::Once(_) | Kind::After(_))
     }
 }
@@ -238,11 +272,19 @@ impl Schedule {
 #[cfg(feature = "cron")]
 impl From<Cron> for Schedule {
     fn from(cron: Cron) -> Schedule {
-        Schedule(match cron.interval() {
-            Some(period) => Kind::Every(period),
-            None => Kind::Cron(cron, TimeZone::UTC),
+        Schedule(match (cron.expression.rule(), cron.zone) {
+            (cron::Rule::Every(period), _) => Kind::Every(period),
+            (_, Some(zone)) => Kind::Cron(cron.expression, zone, ZoneSource::Own),
+            (_, None) => Kind::Cron(cron.expression, TimeZone::UTC, ZoneSource::Unset),
         })
     }
+}
+
+/// Asks `next` for the slot after `slot`, in jiff's terms.
+#[cfg(feature = "cron")]
+fn on_wall(slot: Time, next: impl FnOnce(jiff::Timestamp) -> Option<jiff::Timestamp>) -> Time {
+    let next = slot.to_timestamp().and_then(next);
+    next.map_or(Time::NEVER, Time::from)
 }
 
 #[track_caller]
@@ -254,39 +296,8 @@ fn above_zero(period: Duration) -> Duration {
     period
 }
 
-impl fmt::Display for Schedule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&match &self.0 {
-            Kind::Every(period) => format!("every {}", Readable(*period)),
-            Kind::FixedDelay(delay) => format!("{} after each run", Readable(*delay)),
-            Kind::Once(_) => "once".to_owned(),
-            Kind::After(delay) => format!("after {}", Readable(*delay)),
-            Kind::Rule(_) => "custom rule".to_owned(),
-            #[cfg(feature = "cron")]
-            Kind::Cron(cron, _) => cron.to_string(),
-        })
-    }
-}
-
-/// Shows a duration exactly, as in `1d 2h 30m 1.5s`.
-pub(crate) struct Readable(pub(crate) Duration);
-
-impl fmt::Display for Readable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut rest = self.0;
-        let mut parts = Vec::new();
-        for (unit, seconds) in [('d', 86_400), ('h', 3_600), ('m', 60)] {
-            let count = rest.as_secs() / seconds;
-            if count > 0 {
-                parts.push(format!("{count}{unit}"));
-                rest -= Duration::from_secs(count * seconds);
-            }
-        }
-        if !rest.is_zero() {
-            parts.push(format!("{rest:?}"));
-        } else if parts.is_empty() {
-            parts.push("0s".to_owned());
-        }
-        f.write_str(&parts.join(" "))
-    }
+#[cfg(target_pointer_width = "64")]
+#[test]
+fn a_schedule_stays_small() {
+    assert_eq!(size_of::<Schedule>(), 24);
 }

@@ -9,16 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::micros::Micros;
 use crate::schedule::{Jitter, Kind, Policy};
 use crate::time::{Clock, Deadline};
-use crate::{Cron, Dialect, Missed, Retry, Schedule};
-
-const DIALECTS: [(&str, Dialect); 3] = [
-    ("cron", Dialect::Standard),
-    ("cron-seconds-first", Dialect::SecondsFirst),
-    ("cron-celery", Dialect::Celery),
-];
-
-/// Stored for a cron expression that names no zone, so that all workers agree.
-const DEFAULT_ZONE: &str = "UTC";
+use crate::{Missed, Retry, Schedule};
 
 /// When a job runs. Errors here are sentences for the user.
 #[derive(Clone, Debug)]
@@ -71,7 +62,7 @@ struct Length(Duration);
 
 impl From<Length> for String {
     fn from(Length(length): Length) -> String {
-        let micros = i64::try_from(length.as_nanos().div_ceil(1000)).unwrap_or(i64::MAX);
+        let micros = whole_micros(length).as_micros() as i64;
         format!("{:#}", SignedDuration::from_micros(micros))
     }
 }
@@ -117,22 +108,32 @@ impl Timing {
 
     /// Whether it is read from a cron expression that may have named no zone.
     pub(super) fn has_default_zone(&self) -> bool {
-        matches!(&self.schedule.0, Kind::Cron(cron, _) if zone_name(cron) == Some(DEFAULT_ZONE))
+        self.schedule.is_cron()
+            && self
+                .schedule
+                .time_zone()
+                .is_none_or(|zone| *zone == TimeZone::UTC)
     }
 
+    /// The schedule's text, with times in whole microseconds and with its zone spelled out, so
+    /// that all workers agree.
     pub(super) fn write_schedule(&self) -> Result<String, String> {
-        Ok(match &self.schedule.0 {
-            Kind::Every(period) => format!("every {}", String::from(Length(*period))),
-            Kind::FixedDelay(delay) => format!("delay {}", String::from(Length(*delay))),
-            Kind::Once(when) => format!("once {}", write_time(*when)?),
-            Kind::After(delay) => format!("after {}", String::from(Length(*delay))),
-            Kind::Cron(cron, _) => write_cron(cron)?,
+        let schedule = match self.schedule.0 {
+            Kind::Every(period) => Schedule::every(whole_micros(period)),
+            Kind::FixedDelay(delay) => Schedule::fixed_delay(whole_micros(delay)),
+            Kind::After(delay) => Schedule::after(whole_micros(delay)),
+            Kind::Once(when) => Schedule::once(write_time(when)?),
             Kind::Rule(_) => {
                 return Err("a custom rule is code, which a database cannot hold; \
                             use a cron expression, an interval or a single time"
                     .into());
             }
-        })
+            Kind::Cron(..) | Kind::Dated(..) => self.schedule.with_portable_zone().ok_or(
+                "its time zone has no IANA name for other machines to look up; \
+                 use one such as `Europe/Berlin` or `Etc/GMT-2`",
+            )?,
+        };
+        Ok(schedule.to_string())
     }
 
     pub(super) fn write_options(&self) -> Result<String, String> {
@@ -171,41 +172,28 @@ pub(super) fn resolve_schedule(text: String, now: Micros) -> Result<String, Stri
     timing.write_schedule()
 }
 
-fn read_schedule(text: &str) -> Result<Schedule, String> {
-    let (kind, rest) = text.trim().split_once(' ').unwrap_or((text, ""));
-    let rest = rest.trim_start();
-    let period = || match Length::try_from(rest.to_owned())? {
-        Length(Duration::ZERO) => Err("the period is zero".to_owned()),
-        Length(period) => Ok(period),
+/// What the `schedule` column of schema 1 must become to keep its meaning, if it must change.
+pub(super) fn upgrade_schedule(text: &str) -> Option<String> {
+    let (keyword, rest) = text.trim().split_once(' ')?;
+    let marked = format!("{keyword}-v1 {rest}");
+    // A zone that this machine lacks must not hide the expression behind it.
+    let without_zone = |text: &str| {
+        let words = text.split(' ').filter(|word| !word.contains('='));
+        read_schedule(&Vec::from_iter(words).join(" "))
     };
-    match (kind, DIALECTS.iter().find(|(name, _)| *name == kind)) {
-        ("every", _) => period().map(Schedule::every),
-        ("delay", _) => period().map(Schedule::fixed_delay),
-        ("after", _) => Length::try_from(rest.to_owned()).map(|delay| Schedule::after(delay.0)),
-        ("once", _) => (rest.parse::<Timestamp>())
-            .map(Schedule::once)
-            .map_err(|error| error.to_string()),
-        (_, Some(&(_, dialect))) => Cron::parse_with(dialect, rest)
-            .map(Schedule::from)
-            .map_err(|error| error.to_string()),
-        _ => Err("it must start with `every`, `delay`, `once` or `cron`".to_owned()),
-    }
+    let old = without_zone(&marked).ok()?;
+    let is_unchanged = without_zone(text).is_ok_and(|new| new.is_same(&old));
+    (!is_unchanged).then_some(marked)
 }
 
-fn zone_name(cron: &Cron) -> Option<&str> {
-    cron.zone().map_or(Some(DEFAULT_ZONE), TimeZone::iana_name)
+fn read_schedule(text: &str) -> Result<Schedule, String> {
+    text.parse::<Schedule>().map_err(|error| error.to_string())
 }
 
-fn write_cron(cron: &Cron) -> Result<String, String> {
-    let zone = zone_name(cron).ok_or(
-        "its time zone has no IANA name for other machines to look up; \
-         use one such as `Europe/Berlin` or `Etc/GMT-2`",
-    )?;
-    let (kind, _) = DIALECTS
-        .iter()
-        .find(|(_, dialect)| *dialect == cron.dialect())
-        .ok_or("its cron dialect has no stored form")?;
-    Ok(format!("{kind} TZ={zone} {}", cron.expression()))
+/// Rounds up, to at most what a database's integer holds.
+fn whole_micros(length: Duration) -> Duration {
+    let micros = length.as_nanos().div_ceil(1000).min(i64::MAX as u128);
+    Duration::from_micros(micros as u64)
 }
 
 fn write_time(when: Deadline) -> Result<Timestamp, String> {

@@ -10,7 +10,15 @@ use tickwheel::jiff::{SignedDuration, Timestamp};
 use tickwheel::{Cron, Dialect};
 
 const MINUTE: SignedDuration = SignedDuration::from_mins(1);
-const DIALECTS: [Dialect; 3] = [Dialect::Standard, Dialect::SecondsFirst, Dialect::Celery];
+pub const DIALECTS: [Dialect; 7] = [
+    Dialect::Standard,
+    Dialect::SecondsFirst,
+    Dialect::Celery,
+    Dialect::Quartz,
+    Dialect::Spring,
+    Dialect::Aws,
+    Dialect::CronCrate,
+];
 const MONTHS: [&str; 12] = [
     "jan", "February", "MAR", "april", "May", "jun", "JUL", "august", "Sep", "oct", "NOV", "dec",
 ];
@@ -57,7 +65,7 @@ fn assert_next(cron: &Cron, zone: &TimeZone, after: Timestamp, runs: &[Timestamp
 }
 
 /// One change for each combination of old offset, new offset and local time of day.
-fn kinds_of_change() -> Vec<(TimeZone, Timestamp)> {
+pub fn kinds_of_change() -> Vec<(TimeZone, Timestamp)> {
     let since: Timestamp = "2015-01-01T00:00Z".parse().unwrap();
     let until: Timestamp = "2045-01-01T00:00Z".parse().unwrap();
     let database = TimeZoneDatabase::bundled();
@@ -114,7 +122,8 @@ fn every_kind_of_clock_change_since_2015() {
         check("10 */2 * * *", false, &|t| {
             t.minute() == 10 && t.hour() % 2 == 0
         });
-        check("0-59/20 0-23 * * *", true, &|t| t.minute() % 20 == 0);
+        check("0-59/20 0-23 * * *", false, &|t| t.minute() % 20 == 0);
+        check("0-59/20 0-11,13-23 * * *", true, &|t| t.minute() % 20 == 0 && t.hour() != 12);
 
         // Times at the edges of the change and inside it, by the old offset and by the new.
         let offsets = [zone.to_offset(at - MINUTE), zone.to_offset(at)];
@@ -147,7 +156,7 @@ fn field(rng: &mut Rng, min: i8, max: i8, names: &[&str], wraps: bool) -> (Strin
             Some(name) if rng.bool() => name.to_string(),
             _ => value.to_string(),
         });
-        let step = rng.usize(1..=max as usize + 2);
+        let step = rng.usize(1..=max as usize + 1);
         let (text, first, last, step) = match rng.u8(0..7) {
             0 | 1 if items.is_empty() => ("*".to_owned(), min, max, 1),
             2 => (format!("*/{step}"), min, max, step),
@@ -184,8 +193,10 @@ fn nearest_workday(date: Date, day: i8) -> Option<i8> {
 
 fn day_field(rng: &mut Rng, wraps: bool) -> (String, DateTest) {
     let (text, days) = field(rng, 1, 31, &[], wraps);
-    let day = rng.i8(1..=31);
-    let (special, test): (String, DateTest) = match rng.u8(0..8) {
+    let (day, back) = (rng.i8(1..=31), rng.i8(0..=30));
+    let (special, test): (String, DateTest) = match rng.u8(0..12) {
+        3 => (format!("L-{back}"), Box::new(move |d| d.day() + back == d.days_in_month())),
+        4 => (format!("L-{back}W"), Box::new(move |d| nearest_workday(d, d.days_in_month() - back) == Some(d.day()))),
         0 => ("L".into(), Box::new(|d| d == d.last_of_month())),
         1 => (
             "LW".into(),
@@ -206,56 +217,87 @@ fn day_field(rng: &mut Rng, wraps: bool) -> (String, DateTest) {
     )
 }
 
-fn weekday_field(rng: &mut Rng, wraps: bool) -> (String, DateTest) {
-    let (text, days) = field(rng, 0, 6, &WEEKDAYS, wraps);
-    let (day, nth) = (rng.i8(0..=7), rng.i8(1..=5));
+/// `sunday` is Sunday's first number.
+fn weekday_field(rng: &mut Rng, wraps: bool, sunday: i8) -> (String, DateTest) {
+    let (text, days) = field(rng, sunday, sunday + 6, &WEEKDAYS, wraps);
+    let (day, nth) = (rng.i8(sunday..=7), rng.i8(1..=5));
     let is_nth = move |d: Date, nth| {
-        weekday(d) == day % 7 && d.nth_weekday_of_month(nth, d.weekday()).ok() == Some(d)
+        weekday(d) == (day - sunday) % 7 && d.nth_weekday_of_month(nth, d.weekday()).ok() == Some(d)
     };
     match rng.u8(0..8) {
         0 => (format!("{day}L"), Box::new(move |d| is_nth(d, -1))),
         1 => (format!("{day}#{nth}"), Box::new(move |d| is_nth(d, nth))),
-        _ => (text, Box::new(move |d| days.contains(&weekday(d)))),
+        _ => (text, Box::new(move |d| days.contains(&(weekday(d) + sunday)))),
     }
 }
 
-/// A random expression, and its meaning worked out without the parser.
-struct Sample {
-    dialect: Dialect,
-    text: String,
-    minutes: BTreeSet<i8>,
-    hours: BTreeSet<i8>,
-    on_date: DateTest,
-    fixed_time: bool,
+fn year_field(rng: &mut Rng) -> (String, DateTest) {
+    let (first, step) = (rng.i16(1970..=2100), rng.i16(1..4));
+    let last = rng.i16(first..=2199);
+    let (text, last) = match rng.u8(0..4) {
+        0 => (format!("{first}-{last}/{step}"), last),
+        1 => (format!("{first}/{step}"), 2199),
+        _ => return ("*".into(), Box::new(|_| true)),
+    };
+    let test = move |d: Date| (first..=last).contains(&d.year()) && (d.year() - first) % step == 0;
+    (text, Box::new(test))
 }
 
-fn sample(rng: &mut Rng) -> Sample {
+/// A random expression, and its meaning worked out without the parser.
+pub struct Sample {
+    pub dialect: Dialect,
+    pub text: String,
+    pub minutes: BTreeSet<i8>,
+    pub hours: BTreeSet<i8>,
+    pub on_date: DateTest,
+    pub fixed_time: bool,
+}
+
+pub fn sample(rng: &mut Rng) -> Sample {
+    use Dialect::*;
+
     let dialect = rng.choice(DIALECTS).unwrap();
-    let celery = dialect == Dialect::Celery;
-    let (minute, minutes) = field(rng, 0, 59, &[], celery);
-    let (hour, hours) = field(rng, 0, 23, &[], celery);
-    let (day, on_day) = day_field(rng, celery);
-    let (month, months) = field(rng, 1, 12, &MONTHS, celery);
-    let (week, on_weekday) = weekday_field(rng, celery);
-    let second = if dialect == Dialect::SecondsFirst {
-        "0 "
-    } else {
-        ""
+    let wraps = matches!(dialect, Celery | Quartz | Spring | Aws);
+    let sunday = matches!(dialect, Quartz | Aws | CronCrate).into();
+    let (minute, minutes) = field(rng, 0, 59, &[], wraps);
+    let (hour, hours) = field(rng, 0, 23, &[], wraps);
+    let (month, months) = field(rng, 1, 12, &MONTHS, wraps);
+    let mut days = [day_field(rng, wraps), weekday_field(rng, wraps, sunday)];
+    // Spring's steps with no end have a test of their own.
+    let is_open_step = |item: &str| item.contains('/') && !item.contains('-');
+    while dialect == Spring && days[1].0.split(',').any(is_open_step) {
+        days[1] = weekday_field(rng, wraps, sunday);
+    }
+    if matches!(dialect, Quartz | Aws) {
+        days[rng.usize(..2)] = ("?".into(), Box::new(|_| true));
+    }
+    let [(day, on_day), (week, on_weekday)] = days;
+    let (year, in_year) = match dialect {
+        Standard | SecondsFirst | Celery => (String::new(), Box::new(|_| true) as DateTest),
+        _ => year_field(rng),
     };
-    let both = celery || day.starts_with('*') || week.starts_with('*');
+    let fields = format!("{minute} {hour} {day} {month} {week} {year}");
+    let either = matches!(dialect, Standard | SecondsFirst)
+        && !day.starts_with('*')
+        && !week.starts_with('*');
     Sample {
         dialect,
-        text: format!("{second}{minute} {hour} {day} {month} {week}"),
+        text: match dialect {
+            Aws if rng.bool() => format!("cron({fields})"),
+            Standard | Celery | Aws => fields,
+            _ => format!("0 {fields}"),
+        },
+        fixed_time: !minute.starts_with('*') && !hour.starts_with('*') && hours.len() < 24,
         minutes,
         hours,
         on_date: Box::new(move |date| {
-            months.contains(&date.month())
-                && match both {
-                    true => on_day(date) && on_weekday(date),
-                    false => on_day(date) || on_weekday(date),
+            in_year(date)
+                && months.contains(&date.month())
+                && match either {
+                    true => on_day(date) || on_weekday(date),
+                    false => on_day(date) && on_weekday(date),
                 }
         }),
-        fixed_time: !minute.starts_with('*') && !hour.starts_with('*'),
     }
 }
 
@@ -318,13 +360,13 @@ fn random_expressions_agree_with_a_search_by_the_day() {
     }
 }
 
+/// Up to well after the last year that a field can name.
 fn days_after(date: Date) -> impl Iterator<Item = Date> {
-    iter::successors(date.tomorrow().ok(), |date| date.tomorrow().ok())
+    iter::successors(date.tomorrow().ok(), |date| date.tomorrow().ok()).take_while(|date| date.year() < 2300)
 }
 
 fn assert_never_fires(sample: &Sample) {
-    // The calendar repeats every 28 years within a century.
-    let mut cycle = days_after(Date::constant(2001, 1, 1)).take(28 * 366);
+    let mut cycle = days_after(Date::constant(1969, 12, 31));
     assert_eq!(
         cycle.find(|&date| (sample.on_date)(date)),
         None,
@@ -336,7 +378,7 @@ fn assert_never_fires(sample: &Sample) {
 #[test]
 fn damaged_text_is_refused_or_makes_a_sound_schedule() {
     let mut rng = Rng::with_seed(3);
-    let noise: Vec<char> = "0123456789*?,-/#LlWw@= \t\n\0\u{a0}\u{feff}é٣"
+    let noise: Vec<char> = "0123456789*?,-/#LlWw@=() \t\n\0\u{a0}\u{feff}é٣"
         .chars()
         .collect();
     let (mut accepted, mut refused) = (0, 0);
@@ -356,9 +398,9 @@ fn damaged_text_is_refused_or_makes_a_sound_schedule() {
                 assert_eq!(again.describe(), cron.describe());
                 let after = Timestamp::from_millisecond(rng.i64(-1 << 42..1 << 43)).unwrap();
                 let after = after.in_tz("UTC").unwrap();
-                let next = cron.next_after(&after).unwrap();
-                assert!(next > after, "{cron:?} after {after}");
-                assert_eq!(again.next_after(&after), Some(next));
+                let next = cron.next_after(&after);
+                assert!(next.as_ref().is_none_or(|next| next > after), "{cron:?} after {after}");
+                assert_eq!(again.next_after(&after), next);
                 accepted += 1;
             }
             Err(error) => {

@@ -60,6 +60,9 @@ fn day_fields_are_ored_unless_one_starts_with_a_wildcard() {
 fn special_days() {
     assert_eq!(dates(Standard, "0 6 L * *"), "01-31 02-28 03-31 04-30");
     assert_eq!(dates(Standard, "0 6 lw * *"), "01-30 02-27 03-31 04-30");
+    assert_eq!(dates(Standard, "0 6 L-3 * *"), "01-28 02-25 03-28 04-27");
+    assert_eq!(dates(Standard, "0 6 L-30 * *"), "01-01 03-01 05-01 07-01");
+    assert_eq!(dates(Standard, "0 6 l-3w * *"), "01-28 02-25 03-27 04-27");
     assert_eq!(dates(Standard, "0 6 1W * *"), "01-01 02-02 03-02 04-01");
     assert_eq!(dates(Standard, "0 6 31W * *"), "01-30 03-31 05-29 07-31");
     assert_eq!(dates(Standard, "0 6 * * mon#5"), "03-30 06-29 08-31 11-30");
@@ -69,7 +72,7 @@ fn special_days() {
 }
 
 #[test]
-fn only_celery_wraps_ranges() {
+fn celery_wraps_ranges_and_standard_does_not() {
     assert_eq!(runs(Celery, "0 21-3/2 * * *", 4, "%H"), "01 03 21 23");
     assert_eq!(runs(Celery, "0 6 * * sat-tue/2", 3, "%a"), "Sat Mon Sat");
     assert_eq!(
@@ -110,7 +113,7 @@ fn shorthands_mean_the_same_in_every_dialect() {
         ("@every 2h5m", "2026-01-01 02:05:00"),
         ("@Every\t1.5h", "2026-01-01 01:30:00"),
     ] {
-        for dialect in [Standard, SecondsFirst, Celery] {
+        for dialect in crate::model::DIALECTS {
             assert_eq!(runs(dialect, shorthand, 1, "%F %T"), next, "{shorthand}");
         }
     }
@@ -144,7 +147,12 @@ fn an_error_names_the_field_the_value_and_what_is_allowed() {
         ("L * * * *", r#"minute "L""#, "0-59"),
         ("0 99999999999 * * *", r#"hour "99999999999": out"#, "0-23"),
         ("0 0 0W * *", r#"day of month "0W": out"#, "1-31"),
-        ("0 0 L-2 * *", r#"day of month "L-2""#, "LW"),
+        ("0 0 L-31 * *", r#"day of month "L-31": out"#, "L-30"),
+        ("0 0 L2 * *", r#"day of month "L2": not"#, "LW"),
+        ("0 0 0 * * * 1969", r#"year "1969": out"#, "1970-2199"),
+        ("rate(0 days)", r#"rate "0 days""#, "above zero"),
+        ("rate(5 seconds)", r#"rate "5 seconds""#, "minutes, hours"),
+        ("cron(0 9 * * ?)", "5 fields", "weekday year"),
         ("0 0 * MON *", r#"month "MON""#, "JAN-DEC"),
         ("0 0 * \u{17f}ep *", "month \"\u{17f}ep\"", "JAN-DEC"),
         ("0 0 * * 8", r#"weekday "8": out"#, "0-7"),
@@ -152,9 +160,9 @@ fn an_error_names_the_field_the_value_and_what_is_allowed() {
         ("0 0 * * 1#0", r#"weekday "1#0": out"#, "#5"),
         ("0 0 * * 1-5#2", r#"weekday "1-5#2""#, "#5"),
         ("", "0 fields", "[second] minute hour"),
-        ("0 0\n* * *", "4 fields", "5 or 6"),
-        ("0 0 0 1 1 * 2030", "7 fields", "5 or 6"),
-        ("TZ=UTC", "0 fields", "5 or 6"),
+        ("0 0\n* * *", "4 fields", "5 to 7"),
+        ("0 0 0 1 1 * 2030 *", "8 fields", "5 to 7"),
+        ("TZ=UTC", "0 fields", "5 to 7"),
         ("@reboot", r#"shorthand "@reboot""#, "@daily"),
         ("@daily 5", r#"shorthand "@daily 5""#, "@daily"),
         ("@every", r#"interval """#, "1h30m"),
@@ -186,6 +194,8 @@ fn what_can_never_fire_is_refused() {
         "0 0 30 2 *",
         "0 0 31 4,6,9,11 ?",
         "0 0 30W feb *",
+        "0 0 L-29 feb *",
+        "0 0 0 29 feb * 2029-2031",
         "0 0 */31 * 2#2",
         "TZ=Europe/Paris * 2 * MAR SUNL",
     ] {
@@ -230,6 +240,16 @@ fn descriptions_follow_the_dialect() {
             "*/45 * * * *",
             "At minute 0 and 45 past every hour.",
         ),
+        (Standard, "0,30 9,17 * * *", "At 09:00, 09:30, 17:00, and 17:30."),
+        (Standard, "*/5 9-17 * * MON-FRI", "Every 5 minutes, during hour 9 to 17, on Monday to Friday."),
+        (Standard, "5 0-10 * * *", "At minute 5 past hour 0 to 10."),
+        (Standard, "7 * * * * *", "At second 7 of every minute."),
+        (Standard, "7,9 5 * * * *", "At second 7 and 9 of minute 5 past every hour."),
+        (Standard, "* 5 3 * * *", "Every second in minute 5 past hour 3."),
+        (Standard, "0 0 9 L-3,15W * * 2030-2035,2040", "At 09:00, on the weekday nearest day 15 and the day 3 days before the month's last, in 2030 to 2035 and 2040."),
+        (Standard, "0 9 22-31 * FRI", "At 09:00, on day 22 to 31 or Friday."),
+        (Celery, "0 9 22-31 * FRI", "At 09:00, on day 22 to 31 (if it is also Friday)."),
+        (Standard, "0 9 1,LW * MON,FRI#2", "At 09:00, on day 1 or the last weekday of the month or Monday or the second Friday of the month."),
         (Standard, "@weekly", "At 00:00, on Sunday."),
         (Standard, "@every 90m", "Every 1 hour 30 minutes."),
         (
@@ -271,6 +291,6 @@ fn the_types_are_small_and_cross_threads() {
     fn size<T: Clone + Send + Sync + 'static>() -> usize {
         size_of::<T>()
     }
-    assert_eq!(size::<Cron>(), size_of::<usize>());
+    assert!(size::<Cron>() <= 3 * size_of::<usize>());
     assert_eq!(size::<CronError>(), size_of::<usize>());
 }

@@ -296,7 +296,7 @@ async fn reschedule_counts_from_now_and_keeps_the_run_and_the_options() {
     job.reschedule(Schedule::fixed_delay(secs(20)));
     job.finished().await;
     assert_eq!(log.seconds(), [2, 7, 11, 33]);
-    assert_eq!(job.status().schedule.to_string(), "20s after each run");
+    assert_eq!(job.status().schedule.to_string(), "delay 20s");
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,31 +1,37 @@
-//! Reads one field into a bit mask, in which bit `n` stands for the value `n`.
+//! Reads one field into a mask.
 
-use super::Dialect;
-use super::days::{MonthDays, Weekdays};
+use super::days::{Days, LAST};
+use super::dialect::{Numbering, Syntax};
 use super::error::{CronError, Fault, Kind};
+use super::mask;
+use super::pattern::Years;
 
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
+/// The years that a year field may name. They are those of AWS, which has the most.
+pub(super) const FIRST_YEAR: u32 = 1970;
+const LAST_YEAR: u32 = 2199;
+
+pub(super) const MONTHS: [&str; 12] = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
 ];
-const WEEKDAYS: [&str; 7] = [
-    "sunday",
-    "monday",
-    "tuesday",
-    "wednesday",
-    "thursday",
-    "friday",
-    "saturday",
+pub(crate) const WEEKDAYS: [&str; 7] = [
+    "Sunday",
+    "Monday",
+    "Tuesday",
+    "Wednesday",
+    "Thursday",
+    "Friday",
+    "Saturday",
 ];
 
 /// Sunday's second number, which lets a range end on it.
@@ -39,31 +45,41 @@ pub(super) enum Field {
     Day,
     Month,
     Weekday,
+    Year,
+}
+
+/// Every `step`th value from `first` to `last`. Values past the field's end start it again.
+#[derive(Clone, Copy)]
+struct Steps {
+    first: u32,
+    last: u32,
+    step: u32,
 }
 
 impl Field {
     /// The first and last value of the field's cycle.
-    pub(super) fn bounds(self) -> (u32, u32) {
+    const fn bounds(self) -> (u32, u32) {
         match self {
             Self::Second | Self::Minute => (0, 59),
             Self::Hour => (0, 23),
             Self::Day => (1, 31),
             Self::Month => (1, 12),
             Self::Weekday => (0, 6),
+            Self::Year => (FIRST_YEAR, LAST_YEAR),
         }
     }
 
-    /// The mask of `*/step`.
-    pub(super) fn every(self, step: u32) -> u64 {
+    /// The mask of `*`. Years have a type of their own.
+    pub(super) const fn all(self) -> u64 {
         let (min, max) = self.bounds();
-        self.mask(min, max, step)
+        mask::range(min, max)
     }
 
     /// Reads a field that has no special forms.
-    pub(super) fn read(self, text: &str, dialect: Dialect) -> Result<u64, CronError> {
+    pub(super) fn read(self, text: &str, syntax: &Syntax) -> Result<u64, CronError> {
         let mut mask = 0;
-        self.each_item(text, |item| {
-            mask |= self.item(item, dialect)?;
+        self.each_item(text, syntax, |item| {
+            mask |= self.mask(self.item(item, syntax)?);
             Ok(())
         })?;
         Ok(mask)
@@ -72,9 +88,10 @@ impl Field {
     fn each_item(
         self,
         text: &str,
+        syntax: &Syntax,
         mut read: impl FnMut(&str) -> Result<(), Fault>,
     ) -> Result<(), CronError> {
-        let error = |fault, value| CronError::new(Kind::Field(self, fault), value);
+        let error = |fault, value| CronError::new(Kind::Field(self, fault, syntax.weekdays), value);
         text.split([',']).try_for_each(|item| match item {
             "" => Err(error(Fault::EmptyItem, text)),
             _ => read(item).map_err(|fault| error(fault, item)),
@@ -82,44 +99,66 @@ impl Field {
     }
 
     /// Reads `*`, `a` or `a-b`, with or without `/step`.
-    fn item(self, item: &str, dialect: Dialect) -> Result<u64, Fault> {
+    fn item(self, item: &str, syntax: &Syntax) -> Result<Steps, Fault> {
         let (range, step) = match item.split_once(['/']) {
-            Some((range, step)) => {
-                let step = number(step).filter(|&step| step > 0).ok_or(Fault::Step)?;
-                (range, Some(step))
-            }
+            Some((range, step)) => (range, Some(self.step(step, syntax)?)),
             None => (item, None),
         };
         let (min, max) = self.bounds();
-        let (first, last) = if matches!(range, "*" | "?") {
-            (min, max)
-        } else if let Some((first, last)) = range.split_once(['-']) {
-            self.range(self.value(first)?, self.value(last)?, dialect)?
-        } else {
-            let first = self.value(range)?;
-            (first, step.map_or(first, |_| max.max(first)))
+        let is_day = matches!(self, Self::Day | Self::Weekday);
+        let (first, last) = match (range, range.split_once(['-'])) {
+            ("?", _) if !is_day && !syntax.question_anywhere => return Err(Fault::Question),
+            ("*" | "?", _) => (min, max),
+            ("", _) if syntax.quartz_forms => (min, max),
+            (_, Some((first, last))) => self.range(first, last, syntax)?,
+            (_, None) => {
+                let first = self.value(range, syntax)?;
+                (first, step.map_or(first, |_| max.max(first)))
+            }
         };
-        Ok(self.mask(first, last, step.unwrap_or(1)))
+        let mut steps = Steps {
+            first,
+            last,
+            step: step.unwrap_or(1),
+        };
+        let has_open_step = step.is_some() && !range.contains('-');
+        if self == Self::Weekday && syntax.weekdays == Numbering::UpToSeven && has_open_step {
+            // Spring takes `*` to start on Monday and `SUN` to be 7. The others start both at 0.
+            if first == 0 && steps.step > 1 && number(range).is_none() {
+                return Err(Fault::WeekStart);
+            }
+            steps.last = LATE_SUNDAY;
+        }
+        Ok(steps)
     }
 
-    /// Puts the ends of a range in rising order. One that wraps ends in the next cycle.
-    fn range(self, first: u32, last: u32, dialect: Dialect) -> Result<(u32, u32), Fault> {
+    fn step(self, text: &str, syntax: &Syntax) -> Result<u32, Fault> {
+        let step = number(text).filter(|&step| step > 0).ok_or(Fault::Step)?;
+        let is_time = matches!(self, Self::Second | Self::Minute | Self::Hour);
+        if is_time && !syntax.long_steps && step > self.bounds().1 + 1 {
+            return Err(Fault::LongStep(step));
+        }
+        Ok(step)
+    }
+
+    /// Reads the ends of a range, in rising order. One that wraps ends in the next cycle.
+    fn range(self, first: &str, last: &str, syntax: &Syntax) -> Result<(u32, u32), Fault> {
+        let (first, last) = (self.value(first, syntax)?, self.value(last, syntax)?);
         let (min, max) = self.bounds();
         let touches_sunday = self == Self::Weekday && (first == LATE_SUNDAY || last == 0);
         if first <= last {
             Ok((first, last))
-        } else if dialect == Dialect::Celery || touches_sunday {
+        } else if (syntax.wraps && self != Self::Year) || touches_sunday {
             Ok((first, last + (max - min + 1)))
         } else {
             Err(Fault::Backwards)
         }
     }
 
-    /// The values from `first` to `last`, of which any past the cycle's end start it again.
-    fn mask(self, first: u32, last: u32, step: u32) -> u64 {
+    fn mask(self, Steps { first, last, step }: Steps) -> u64 {
         let (min, max) = self.bounds();
         if step == 1 && last <= max {
-            return (2 << last) - (1 << first);
+            return mask::range(first, last);
         }
         (first..=last)
             .step_by(step as usize)
@@ -127,68 +166,93 @@ impl Field {
             .fold(0, |mask, value| mask | 1 << value)
     }
 
-    /// Reads a number, a name, or a name's first three letters.
-    fn value(self, text: &str) -> Result<u32, Fault> {
+    /// Reads a number, or at least three letters of a name. Weekdays come back with Sunday as 0
+    /// or 7, whatever the dialect.
+    fn value(self, text: &str, syntax: &Syntax) -> Result<u32, Fault> {
         let (min, max) = self.bounds();
-        let (names, max) = match self {
-            Self::Month => (&MONTHS[..], max),
-            Self::Weekday => (&WEEKDAYS[..], LATE_SUNDAY),
-            _ => (&[][..], max),
+        let (names, max, shift) = match self {
+            Self::Month => (&MONTHS[..], max, 0),
+            Self::Weekday if syntax.weekdays == Numbering::FromOne => (&WEEKDAYS[..], max, 1),
+            Self::Weekday => (&WEEKDAYS[..], LATE_SUNDAY, 0),
+            _ => (&[][..], max, 0),
+        };
+        let is_start_of = |name: &str| {
+            let start = name.get(..text.len().max(3));
+            start.is_some_and(|start| start.eq_ignore_ascii_case(text))
         };
         match number(text) {
-            Some(value) if (min..=max).contains(&value) => Ok(value),
+            Some(value) if (min + shift..=max + shift).contains(&value) => Ok(value - shift),
             Some(_) => Err(Fault::OutOfRange),
             None => (min..)
                 .zip(names)
-                .find(|(_, name)| {
-                    text.eq_ignore_ascii_case(name) || text.eq_ignore_ascii_case(&name[..3])
-                })
-                .map(|(value, _)| value)
+                .find_map(|(value, name)| is_start_of(name).then_some(value))
                 .ok_or(Fault::Malformed),
         }
     }
 }
 
-/// Reads the day-of-month field, with `L`, `LW` and `15W`.
-pub(super) fn month_days(text: &str, dialect: Dialect) -> Result<MonthDays, CronError> {
-    let mut days = MonthDays::default();
-    Field::Day.each_item(text, |item| {
-        match item.strip_suffix(['W', 'w']) {
-            Some("L" | "l") => days.last_workday = true,
-            Some(day) => days.nearest_workday |= 1 << Field::Day.value(day)?,
-            None if matches!(item, "L" | "l") => days.last = true,
-            None => days.plain |= Field::Day.item(item, dialect)?,
+/// Reads the day-of-month field, with `L`, `L-3`, `15W`, `LW` and `L-3W`.
+pub(super) fn month_days(text: &str, syntax: &Syntax, days: &mut Days) -> Result<(), CronError> {
+    let field = Field::Day;
+    field.each_item(text, syntax, |item| {
+        let workday = item.strip_suffix(['W', 'w']);
+        match (workday.unwrap_or(item).strip_prefix(['L', 'l']), workday) {
+            (Some(offset), Some(_)) => days.workdays_before_last |= 1 << before_last(offset)?,
+            (Some(offset), None) => days.before_last |= 1 << before_last(offset)?,
+            (None, Some(day)) => days.workdays |= 1 << field.value(day, syntax)?,
+            (None, None) => days.month_days |= field.mask(field.item(item, syntax)?),
         }
         Ok(())
-    })?;
-    Ok(days)
+    })
+}
+
+/// Reads what follows an `L`: nothing, or `-3`.
+fn before_last(offset: &str) -> Result<u32, Fault> {
+    match offset.strip_prefix('-').and_then(number) {
+        Some(days @ 0..=30) => Ok(days),
+        Some(_) => Err(Fault::OutOfRange),
+        None if offset.is_empty() => Ok(0),
+        None => Err(Fault::Malformed),
+    }
 }
 
 /// Reads the weekday field, with `FRI#2`, `FRI#L` and `FRIL`.
-pub(super) fn weekdays(text: &str, dialect: Dialect) -> Result<Weekdays, CronError> {
-    let bit = |day: &str| Field::Weekday.value(day).map(|day| 1u8 << (day % 7));
-    let mut days = Weekdays::default();
-    Field::Weekday.each_item(text, |item| {
-        if let Some(day) = item.strip_suffix(['L', 'l']) {
-            days.last |= bit(day.strip_suffix('#').unwrap_or(day))?;
+pub(super) fn weekdays(text: &str, syntax: &Syntax, days: &mut Days) -> Result<(), CronError> {
+    let field = Field::Weekday;
+    let is_saturday = syntax.quartz_forms && text.eq_ignore_ascii_case("L");
+    field.each_item(if is_saturday { "SAT" } else { text }, syntax, |item| {
+        let (day, week) = if let Some(day) = item.strip_suffix(['L', 'l']) {
+            (day.strip_suffix('#').unwrap_or(day), LAST)
         } else if let Some((day, nth)) = item.split_once(['#']) {
-            let index = number(nth).ok_or(Fault::Malformed)?.wrapping_sub(1);
-            *days.nth.get_mut(index as usize).ok_or(Fault::OutOfRange)? |= bit(day)?;
+            match number(nth).ok_or(Fault::Malformed)? {
+                nth @ 1..=5 => (day, nth - 1),
+                _ => return Err(Fault::OutOfRange),
+            }
         } else {
-            days.plain |= Field::Weekday.item(item, dialect)?;
-        }
+            days.weekdays |= field.mask(field.item(item, syntax)?);
+            return Ok(());
+        };
+        days.nth_weekdays |= 1 << (week * 8 + field.value(day, syntax)? % 7);
         Ok(())
-    })?;
-    Ok(days)
+    })
 }
 
-/// The values in a mask, in rising order.
-pub(super) fn values(mask: u64) -> impl Iterator<Item = u32> {
-    (0..u64::BITS).filter(move |value| mask >> value & 1 == 1)
+pub(super) fn years(text: &str, syntax: &Syntax) -> Result<Years, CronError> {
+    let mut years = Years::default();
+    // A wildcard also covers the years that cannot be named.
+    if !matches!(text, "*" | "*/1") {
+        Field::Year.each_item(text, syntax, |item| {
+            let Steps { first, last, step } = Field::Year.item(item, syntax)?;
+            let listed = (first..=last).step_by(step as usize);
+            listed.for_each(|year| years.insert(year));
+            Ok(())
+        })?;
+    }
+    Ok(years)
 }
 
 /// Reads ASCII digits and nothing else, where `str::parse` would take a sign.
-fn number(text: &str) -> Option<u32> {
+pub(super) fn number(text: &str) -> Option<u32> {
     let is_number = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     is_number.then(|| text.parse().unwrap_or(u32::MAX))
 }

@@ -1,33 +1,40 @@
 //! Cron expressions. Nothing here reads a clock: time is an argument.
 //!
-//! `parse` splits the text and `field` reads each part into bit masks. `calendar` finds the next
-//! civil time in those masks, asking `days` which days of a month match, and `zone` turns civil
-//! times into instants.
+//! `parse` splits the text as its `dialect` says, and `field` reads each part into a `mask`.
+//! Together those are a `pattern`, which finds the next civil time, asking `days` which days of a
+//! month match. An `expression` keeps a pattern small.
 
-mod calendar;
+mod ambiguity;
 mod days;
-mod describe;
+pub(super) mod describe;
+mod dialect;
 mod error;
+mod expression;
 mod field;
+mod mask;
 mod parse;
-mod zone;
+mod pattern;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 use std::{fmt, iter};
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
-use self::calendar::Calendar;
+pub use self::dialect::Dialect;
+pub(super) use self::dialect::Reading;
 pub use self::error::CronError;
+pub(super) use self::error::excerpt;
+pub(super) use self::expression::{Expression, Rule};
+pub(super) use self::field::WEEKDAYS;
+pub(super) use self::parse::single_spaced;
+pub(super) use self::pattern::Pattern;
+use super::{Schedule, civil, zone};
 
 /// A parsed cron expression, with an optional time zone.
 ///
 /// ```text
-/// [TZ=zone] [second] minute hour day-of-month month weekday
+/// [TZ=zone] [second] minute hour day-of-month month weekday [year]
 /// ```
 ///
 /// A field is `*`, a value, a range `1-5`, a step `*/15`, or a list of those. Months and weekdays
@@ -41,7 +48,7 @@ pub use self::error::CronError;
 /// # Daylight saving
 ///
 /// An expression is *fixed-time* when neither its minute nor its hour field starts with `*` or
-/// `?`. A fixed time that the clocks skip runs at the end of the gap, and one that they repeat
+/// `?`, and the hour field leaves out some hour. A fixed time that the clocks skip runs at the end of the gap, and one that they repeat
 /// runs on the first pass only. Any other expression runs whenever the clock shows a matching
 /// time: not at all in a gap, and on both passes of a repeated hour.
 ///
@@ -60,41 +67,8 @@ pub use self::error::CronError;
 /// ```
 #[derive(Clone)]
 pub struct Cron {
-    inner: Arc<Parsed>,
-}
-
-#[derive(Clone)]
-struct Parsed {
-    rule: Rule,
-    zone: Option<TimeZone>,
-    expression: Box<str>,
-    dialect: Dialect,
-}
-
-#[derive(Clone)]
-enum Rule {
-    Calendar(Calendar),
-    Every(Duration),
-}
-
-/// The convention that a cron expression was written in.
-///
-/// All dialects share the syntax of a field, the `@` shorthands and the `TZ=` prefix.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Dialect {
-    /// Five fields as in a crontab, or six with seconds first.
-    ///
-    /// A day matches if its day of the month *or* its weekday does. If either field starts with
-    /// `*` or `?`, both must match.
-    #[default]
-    Standard,
-    /// Seconds always come first and the weekday is optional, as in Go's robfig/cron v1 and
-    /// jakecoffman/cron. Days match as in [`Standard`](Self::Standard).
-    SecondsFirst,
-    /// Five fields, as Celery reads them: both day fields must always match, and a range such as
-    /// `22-2` wraps around.
-    Celery,
+    pub(super) expression: Expression,
+    pub(super) zone: Option<TimeZone>,
 }
 
 impl Cron {
@@ -102,8 +76,8 @@ impl Cron {
     ///
     /// # Errors
     ///
-    /// Fails if the text is malformed or longer than 1 KiB, names an unknown time zone, or can
-    /// never fire, like `0 0 30 2 *`.
+    /// Fails if the text is malformed or longer than 1 KiB, names an unknown time zone, can
+    /// never fire, like `0 0 30 2 *`, or means different things to different schedulers.
     pub fn parse(text: &str) -> Result<Self, CronError> {
         Self::parse_with(Dialect::Standard, text)
     }
@@ -124,35 +98,20 @@ impl Cron {
     /// # Ok::<(), tickwheel::CronError>(())
     /// ```
     pub fn parse_with(dialect: Dialect, text: &str) -> Result<Self, CronError> {
-        parse::parse(dialect, text).map(Self::shared)
+        Self::read(dialect.into(), text)
+    }
+
+    pub(super) fn read(reading: Reading, text: &str) -> Result<Self, CronError> {
+        parse::parse(reading, text)
     }
 
     /// Reads the expression in `zone`, in place of any zone that it had.
     #[must_use]
     pub fn in_zone(self, zone: TimeZone) -> Self {
-        Self::shared(Parsed {
+        Self {
             zone: Some(zone),
-            ..Arc::unwrap_or_clone(self.inner)
-        })
-    }
-
-    /// Many jobs have the same expression, so equal ones that are made close together share memory.
-    fn shared(parsed: Parsed) -> Self {
-        const SLOTS: usize = 1024;
-        static RECENT: Mutex<[Option<Arc<Parsed>>; SLOTS]> = Mutex::new([const { None }; SLOTS]);
-
-        let key = (
-            &parsed.expression,
-            parsed.zone.as_ref().map(TimeZone::iana_name),
-        );
-        let slot = BuildHasherDefault::<DefaultHasher>::new().hash_one(key) as usize % SLOTS;
-        let recent = &mut RECENT.lock().unwrap_or_else(PoisonError::into_inner)[slot];
-        let equal = recent.take().filter(|other| {
-            (&other.expression, other.dialect, &other.zone)
-                == (&parsed.expression, parsed.dialect, &parsed.zone)
-        });
-        let inner = Arc::clone(recent.insert(equal.unwrap_or_else(|| Arc::new(parsed))));
-        Self { inner }
+            ..self
+        }
     }
 
     /// Returns the first run strictly after `after`.
@@ -160,11 +119,11 @@ impl Cron {
     /// The expression is read, and the answer given, in the cron's own zone if it has one, and
     /// otherwise in the zone of `after`. For `@every` the answer is one interval after `after`.
     ///
-    /// Returns `None` if no run is left: at the end of the year 9999, or if daylight saving in
-    /// this zone skips every time that matches.
+    /// Returns `None` if no run is left: after its last year or the year 9999, or if daylight
+    /// saving in this zone skips every time that matches.
     pub fn next_after(&self, after: &ZonedDateTime) -> Option<ZonedDateTime> {
-        let zone = self.zone().unwrap_or(after.time_zone());
-        let next = self.next_timestamp(after.timestamp(), zone)?;
+        let zone = self.zone.as_ref().unwrap_or(after.time_zone());
+        let next = self.expression.next_run(zone, after.timestamp())?;
         Some(next.to_zoned_datetime(zone.clone()))
     }
 
@@ -198,51 +157,24 @@ impl Cron {
     /// # Ok::<(), tickwheel::CronError>(())
     /// ```
     pub fn describe(&self) -> String {
-        match &self.inner.rule {
-            Rule::Calendar(calendar) => describe::calendar(calendar, self.zone()),
-            Rule::Every(interval) => describe::interval(*interval),
+        Schedule::from(self.clone()).describe()
+    }
+}
+
+impl Expression {
+    /// The first run strictly after `after`.
+    pub(super) fn next_run(&self, zone: &TimeZone, after: Timestamp) -> Option<Timestamp> {
+        match self.rule() {
+            Rule::Pattern(pattern) => civil::next_run(&pattern, zone, after),
+            Rule::Every(interval) => after.checked_add(interval).ok(),
         }
     }
+}
 
-    /// The first run strictly after `after`, in the cron's own zone or else in `default_zone`.
-    pub(crate) fn next_timestamp(
-        &self,
-        after: Timestamp,
-        default_zone: &TimeZone,
-    ) -> Option<Timestamp> {
-        match &self.inner.rule {
-            Rule::Calendar(calendar) => {
-                zone::next_run(calendar, self.zone().unwrap_or(default_zone), after)
-            }
-            Rule::Every(interval) => after.checked_add(*interval).ok(),
-        }
-    }
-
-    /// Whether neither the minute nor the hour field starts with a wildcard. `@every` is not.
-    pub(crate) fn is_fixed_time(&self) -> bool {
-        matches!(&self.inner.rule, Rule::Calendar(calendar) if calendar.fixed_time)
-    }
-
-    /// The period of an `@every` expression, which is never zero.
-    pub(crate) fn interval(&self) -> Option<Duration> {
-        match self.inner.rule {
-            Rule::Calendar(_) => None,
-            Rule::Every(interval) => Some(interval),
-        }
-    }
-
-    pub(crate) fn dialect(&self) -> Dialect {
-        self.inner.dialect
-    }
-
-    pub(crate) fn zone(&self) -> Option<&TimeZone> {
-        self.inner.zone.as_ref()
-    }
-
-    /// The text with single spaces and no zone prefix.
-    pub(crate) fn expression(&self) -> &str {
-        &self.inner.expression
-    }
+/// Reads a list of weekdays such as `MON-THU,SAT`, to a mask in which Sunday is bit 0.
+pub(super) fn weekday_list(text: &str) -> Option<u8> {
+    let mask = field::Field::Weekday.read(text, Dialect::Celery.syntax());
+    mask.ok().map(|mask| mask as u8)
 }
 
 impl FromStr for Cron {
@@ -255,9 +187,10 @@ impl FromStr for Cron {
 
 impl fmt::Display for Cron {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.zone().and_then(TimeZone::iana_name) {
-            Some(name) => f.pad(&format!("TZ={name} {}", self.expression())),
-            None => f.pad(self.expression()),
+        let text = self.expression.text();
+        match self.zone.as_ref().and_then(TimeZone::iana_name) {
+            Some(name) => f.pad(&format!("TZ={name} {text}")),
+            None => f.pad(text),
         }
     }
 }
@@ -265,50 +198,9 @@ impl fmt::Display for Cron {
 impl fmt::Debug for Cron {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cron")
-            .field("expression", &self.expression())
-            .field("dialect", &self.dialect())
-            .field("zone", &self.zone().map(describe::zone))
+            .field("expression", &self.expression.text())
+            .field("dialect", &self.expression.reading().dialect)
+            .field("zone", &self.zone.as_ref().map(zone::label))
             .finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn fixed_time_goes_by_the_start_of_the_minute_and_the_hour() {
-        let is_fixed_time = |text| Cron::parse(text).unwrap().is_fixed_time();
-        for text in ["0 9 * * *", "* 0-59 0/2 * * *", "1,* 9 * * *", "@daily"] {
-            assert!(is_fixed_time(text), "{text}");
-        }
-        for text in ["*/5 9 * * *", "0 ? * * *", "@hourly", "@every 1h"] {
-            assert!(!is_fixed_time(text), "{text}");
-        }
-    }
-
-    #[test]
-    fn only_every_has_an_interval() {
-        let cron = Cron::parse("TZ=UTC  @every  1s 250ms\n").unwrap();
-        assert_eq!(cron.interval(), Some(Duration::from_millis(1250)));
-        assert_eq!(cron.expression(), "@every 1s 250ms");
-        assert_eq!(Cron::parse("@hourly").unwrap().interval(), None);
-    }
-
-    #[test]
-    fn only_equal_expressions_share_memory() {
-        let parse = |dialect| Cron::parse_with(dialect, "7 7 7 * *").unwrap();
-        let (first, second) = (parse(Dialect::Standard), parse(Dialect::Standard));
-        assert!(Arc::ptr_eq(&first.inner, &second.inner));
-        assert_eq!(parse(Dialect::SecondsFirst).describe(), "At 07:07:07.");
-        let offsets = [1, 2].map(|hours| TimeZone::fixed(jiff::tz::offset(hours)));
-        for zone in offsets {
-            assert_eq!(first.clone().in_zone(zone.clone()).zone(), Some(&zone));
-        }
-    }
-
-    #[test]
-    fn a_parsed_expression_stays_small() {
-        assert!(size_of::<Parsed>() <= 72, "{}", size_of::<Parsed>());
     }
 }

@@ -1,9 +1,10 @@
-//! Time zones: finding one by name, and what its clock changes do to a schedule.
+//! From civil times to instants: what a zone's clock changes do to a schedule.
 
-use jiff::tz::{AmbiguousOffset, Offset, TimeZone, TimeZoneDatabase};
+use jiff::civil::DateTime;
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
-use super::calendar::Calendar;
+pub(super) const NANOSECOND: SignedDuration = SignedDuration::from_nanos(1);
 
 /// No two offsets are further apart than this, since jiff keeps each under 26 hours.
 const MAX_SHIFT: SignedDuration = SignedDuration::from_hours(52);
@@ -12,38 +13,36 @@ const MAX_SHIFT: SignedDuration = SignedDuration::from_hours(52);
 /// fall in a gap for that long always will.
 const HORIZON: SignedDuration = SignedDuration::from_hours(146_097 * 24);
 
-/// Looks in the system's database, then in the bundled one.
-///
-/// jiff turns to the bundle by itself only if the system has no database at all, but some ship
-/// just a part, without older names such as `US/Eastern`.
-pub(super) fn by_name(name: &str) -> Option<TimeZone> {
-    TimeZone::get(name)
-        .or_else(|_| TimeZoneDatabase::bundled().get(name))
-        .ok()
-        .filter(|zone| !zone.is_unknown())
+/// Civil times in rising order, which know no zone.
+pub(super) trait Series {
+    /// The first at or after `from`.
+    fn first_from(&self, from: DateTime) -> Option<DateTime>;
+
+    /// Whether each runs exactly once, even if the clocks skip or repeat it.
+    fn is_fixed_time(&self) -> bool;
+
+    /// Whether all days that have any have the same times of day.
+    fn has_same_times_each_day(&self) -> bool;
 }
 
 /// The first run strictly after `after`.
 pub(super) fn next_run(
-    calendar: &Calendar,
+    series: &impl Series,
     zone: &TimeZone,
     after: Timestamp,
 ) -> Option<Timestamp> {
-    // `as_second` rounds towards zero, which is upwards before 1970.
-    let second = after.as_second() - i64::from(after.subsec_nanosecond() < 0);
-    let from = Timestamp::from_second(second + 1).ok()?;
-    if calendar.fixed_time {
+    let from = after.checked_add(NANOSECOND).ok()?;
+    if series.is_fixed_time() {
         // The old offset, so that a gap that opens at `from` is searched too.
-        let offset = zone.to_offset(Timestamp::from_second(second).ok()?);
-        next_fixed(calendar, zone, from, offset)
+        next_fixed(series, zone, from, zone.to_offset(after))
     } else {
-        next_on_the_clock(calendar, zone, from)
+        next_on_the_clock(series, zone, from)
     }
 }
 
 /// Each matching civil time runs once: when the clock first shows it, or jumps over it.
 fn next_fixed(
-    calendar: &Calendar,
+    series: &impl Series,
     zone: &TimeZone,
     from: Timestamp,
     offset: Offset,
@@ -56,7 +55,7 @@ fn next_fixed(
     };
     let mut civil_from = offset.to_datetime(from);
     loop {
-        let civil = calendar.first_from(civil_from)?;
+        let civil = series.first_from(civil_from)?;
         match zone.to_ambiguous_timestamp(civil).offset() {
             AmbiguousOffset::Unambiguous { offset } => return offset.to_timestamp(civil).ok(),
             AmbiguousOffset::Gap { after, .. } => {
@@ -76,11 +75,11 @@ fn next_fixed(
 
 /// A run is any instant at which the clock shows a match, so each stretch of constant offset is
 /// searched in turn.
-fn next_on_the_clock(calendar: &Calendar, zone: &TimeZone, start: Timestamp) -> Option<Timestamp> {
+fn next_on_the_clock(series: &impl Series, zone: &TimeZone, start: Timestamp) -> Option<Timestamp> {
     let mut from = start;
     loop {
         let offset = zone.to_offset(from);
-        let civil = calendar.first_from(offset.to_datetime(from))?;
+        let civil = series.first_from(offset.to_datetime(from))?;
         let run = offset.to_timestamp(civil).ok()?;
         let change = match zone.following(from).next() {
             Some(change) if change.timestamp() <= run => change.timestamp(),

@@ -1,0 +1,102 @@
+//! A schedule in words.
+
+use std::time::Duration;
+
+use super::text::{in_units, wall_time};
+use super::{Kind, Schedule};
+
+impl Schedule {
+    /// Describes the schedule in English, with its time zone if it has one.
+    ///
+    /// The wording is meant for people and may change between releases.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tickwheel::Schedule;
+    ///
+    /// let schedule = Schedule::every(Duration::from_secs(90));
+    /// assert_eq!(schedule.describe(), "Every 1 minute 30 seconds.");
+    /// ```
+    pub fn describe(&self) -> String {
+        let mut words = match &self.0 {
+            Kind::Every(period) => format!("every {}", length(*period)),
+            Kind::FixedDelay(delay) => format!("{} after each run", length(*delay)),
+            Kind::After(delay) => format!("once, after {}", length(*delay)),
+            Kind::Once(when) => match wall_time(*when) {
+                Some(time) => format!("once, at {}", time.replace('T', " ").replace('Z', " UTC")),
+                None => "once".to_owned(),
+            },
+            Kind::Rule(_) => "by a custom rule".to_owned(),
+            #[cfg(feature = "cron")]
+            Kind::Cron(..) | Kind::Dated(..) => zoned::words(self),
+        };
+        words[..1].make_ascii_uppercase();
+        words + "."
+    }
+}
+
+fn length(length: Duration) -> String {
+    const DAY: u64 = 86_400;
+    match (length.as_secs() / DAY, length.as_secs() % DAY, length.subsec_nanos()) {
+        (days @ 2.., 0, 0) => counted(days.into(), "day"),
+        _ => in_units(length, |count, _, name| counted(count, name)),
+    }
+}
+
+fn counted(count: u128, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(feature = "cron")]
+mod zoned {
+    use jiff::fmt::friendly::{Designator, Spacing, SpanPrinter};
+
+    use super::counted;
+    use crate::schedule::calendar::EVERY_DAY;
+    use crate::schedule::cron::describe::{list, pattern, weekday_names};
+    use crate::schedule::dated::Base;
+    use crate::schedule::{Kind, zone};
+    use crate::{Calendar, Roll, Schedule};
+
+    pub(super) fn words(schedule: &Schedule) -> String {
+        let dated = match &schedule.0 {
+            Kind::Dated(dated, ..) => Some(dated),
+            _ => None,
+        };
+        let mut words = schedule.pattern().as_ref().map(pattern).unwrap_or_default();
+        if let Some(Base::Span(series)) = dated.map(|dated| &dated.base) {
+            let span = SpanPrinter::new()
+                .designator(Designator::Verbose)
+                .spacing(Spacing::BetweenUnitsAndDesignators)
+                .span_to_string(&series.span);
+            words = format!("every {span} from {}", series.start.strftime("%F %T"));
+        }
+        if let Some(time_zone) = schedule.time_zone() {
+            words += &format!(" ({})", zone::label(time_zone));
+        }
+        if let Some((days, roll)) = dated.and_then(|dated| dated.calendar.as_ref()) {
+            words += &calendar(days, *roll);
+        }
+        words
+    }
+
+    fn calendar(calendar: &Calendar, roll: Roll) -> String {
+        let dates = |open| match calendar.named(open).count() {
+            0 => None,
+            count => Some(counted(count as u128, "date")),
+        };
+        let mut open = match calendar.week {
+            EVERY_DAY => vec!["every day".to_owned()],
+            week => weekday_names(week.into()),
+        };
+        open.extend(dates(true));
+        let except = dates(false).map_or_else(String::new, |dates| format!(" except {dates}"));
+        let fate = match roll {
+            Roll::Skip => "is skipped",
+            Roll::Back => "moves to the open day before",
+            Roll::Forward => "moves to the open day after",
+        };
+        let open = list(open, "and");
+        format!("; open {open}{except}, and a run on a closed day {fate}")
+    }
+}
