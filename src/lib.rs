@@ -70,9 +70,9 @@ pub use runtime::{Event, JobError, Outcome, Stats, WallClock};
 #[cfg(feature = "cron")]
 pub use schedule::cron::{Cron, CronError, Dialect};
 pub use schedule::limits::Limits;
-pub use schedule::{Missed, Overlap, Permanent, Retry, Schedule, Snooze};
 #[cfg(feature = "cron")]
 pub use schedule::{Calendar, Roll, ScheduleError};
+pub use schedule::{Missed, Overlap, Permanent, Retry, Schedule, Snooze};
 pub use scheduler::{
     AbortHandle, AbortOnDrop, Builder, JobBuilder, JobHandle, ScheduleHandle, Scheduler,
     ShutdownReport,

@@ -16,6 +16,10 @@ pub(super) const MAX_DATES: usize = 10_000;
 /// Slots whose times of day differ are looked at one day at a time, so they move only this far.
 const MAX_ROLL_DAYS: i32 = 366;
 
+/// After this many slots in a row on closed weekdays, none will be on an open one. Misses come at
+/// most every other day, and a cron meets each of its dates on each weekday within 40 years.
+const MAX_MISSES: u32 = 8_000;
+
 pub(super) const MONDAY_TO_FRIDAY: u8 = 0b011_1110;
 pub(super) const EVERY_DAY: u8 = 0b111_1111;
 
@@ -214,7 +218,10 @@ impl<S: Series> Rolled<'_, S> {
 impl<S: Series> Series for Rolled<'_, S> {
     fn first_from(&self, from: DateTime) -> Option<DateTime> {
         let mut day = self.calendar.open_from(from.date())?;
-        loop {
+        let last_named = self.calendar.dates.keys().next_back().copied();
+        let mut misses = 0;
+        while misses < MAX_MISSES {
+            misses += u32::from(Some(day) > last_named);
             let earliest = if day == from.date() {
                 from.time()
             } else {
@@ -233,6 +240,7 @@ impl<S: Series> Series for Rolled<'_, S> {
             };
             day = self.calendar.open_from(landing.max(after))?;
         }
+        None
     }
 
     fn is_fixed_time(&self) -> bool {

@@ -76,7 +76,7 @@ fn next_fixed(
 /// A run is any instant at which the clock shows a match, so each stretch of constant offset is
 /// searched in turn.
 fn next_on_the_clock(series: &impl Series, zone: &TimeZone, start: Timestamp) -> Option<Timestamp> {
-    let mut from = start;
+    let (mut from, mut first_match) = (start, None);
     loop {
         let offset = zone.to_offset(from);
         let civil = series.first_from(offset.to_datetime(from))?;
@@ -92,7 +92,7 @@ fn next_on_the_clock(series: &impl Series, zone: &TimeZone, start: Timestamp) ->
         } else {
             change
         };
-        if from.duration_since(start) > HORIZON {
+        if from.duration_since(*first_match.get_or_insert(run)) > HORIZON {
             return None;
         }
     }

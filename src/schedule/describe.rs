@@ -37,7 +37,11 @@ impl Schedule {
 
 fn length(length: Duration) -> String {
     const DAY: u64 = 86_400;
-    match (length.as_secs() / DAY, length.as_secs() % DAY, length.subsec_nanos()) {
+    match (
+        length.as_secs() / DAY,
+        length.as_secs() % DAY,
+        length.subsec_nanos(),
+    ) {
         (days @ 2.., 0, 0) => counted(days.into(), "day"),
         _ => in_units(length, |count, _, name| counted(count, name)),
     }

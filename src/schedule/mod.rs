@@ -8,21 +8,21 @@ mod catch_up;
 mod civil;
 #[cfg(feature = "cron")]
 pub(crate) mod cron;
-mod edits;
-#[allow(dead_code)]
-pub(crate) mod limits;
-mod options;
-mod signal;
 #[cfg(feature = "cron")]
 mod dated;
 mod describe;
+mod edits;
 #[cfg(feature = "cron")]
 mod error;
+#[allow(dead_code)]
+pub(crate) mod limits;
+mod options;
 #[cfg(feature = "cron")]
 mod parse;
 mod plan;
 mod policy;
 mod rule;
+mod signal;
 #[cfg(feature = "cron")]
 mod span;
 #[cfg(test)]
@@ -41,12 +41,12 @@ use tokio::time::Instant;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use attempts::MAX_CRASHES;
 pub(crate) use attempts::{Attempts, Exit, Next};
-pub(crate) use edits::{Edit, Effect, RunState};
-pub(crate) use options::job_options;
 #[cfg(feature = "cron")]
 pub use calendar::{Calendar, Roll};
+pub(crate) use edits::{Edit, Effect, RunState};
 #[cfg(feature = "cron")]
 pub use error::ScheduleError;
+pub(crate) use options::job_options;
 pub(crate) use plan::{Action, Plan};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use plan::{CORRECTION, Position};

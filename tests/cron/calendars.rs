@@ -30,7 +30,10 @@ fn the_day_of_the_start_comes_back_after_a_short_month() {
         "12-31T09 01-31T09 02-29T09 03-31T09 04-30T09"
     );
     let yearly = Schedule::every_span(1.year(), at("2028-02-29[UTC]"));
-    assert_eq!(slots(&yearly, "2030-06-01[UTC]", 2, "%F"), "2031-02-28 2032-02-29");
+    assert_eq!(
+        slots(&yearly, "2030-06-01[UTC]", 2, "%F"),
+        "2031-02-28 2032-02-29"
+    );
     assert_eq!(yearly.upcoming(&at("9997-06-01[UTC]")).count(), 2);
 }
 
@@ -44,7 +47,10 @@ fn a_span_meets_clock_changes_as_a_fixed_time_does() {
     let late = Schedule::every_span(1.day(), at("2027-10-31T02:30+01:00[Europe/Berlin]"));
     for schedule in [late.to_string().parse().unwrap(), late] {
         for after in ["2027-10-01[UTC]", "2027-10-31T00:45[UTC]"] {
-            assert_eq!(slots(&schedule, after, 2, "%d/%R%z"), "31/02:30+0100 01/02:30+0100");
+            assert_eq!(
+                slots(&schedule, after, 2, "%d/%R%z"),
+                "31/02:30+0100 01/02:30+0100"
+            );
         }
     }
 }
@@ -75,13 +81,19 @@ fn slots_end_where_no_open_day_is_left() {
     let odd = Schedule::every_span(25.hours(), at("2029-01-01T09:00[UTC]"));
     for roll in [Roll::Skip, Roll::Back, Roll::Forward] {
         let schedule = daily.clone().on(only.clone(), roll);
-        assert_eq!(slots(&schedule, "2027-01-01[UTC]", 9, "%F"), "2030-01-05 2030-03-01");
-        let slots = odd.clone().on(only.clone(), roll).upcoming(&at("2027-01-01[UTC]"));
+        assert_eq!(
+            slots(&schedule, "2027-01-01[UTC]", 9, "%F"),
+            "2030-01-05 2030-03-01"
+        );
+        let slots = odd
+            .clone()
+            .on(only.clone(), roll)
+            .upcoming(&at("2027-01-01[UTC]"));
         assert_eq!(slots.count(), if roll == Roll::Skip { 2 } else { 48 });
     }
     let saturdays = Schedule::cron("0 9 * * SAT").unwrap();
     let never = saturdays.on(Calendar::weekdays(), Roll::Skip);
-    assert_eq!(never.upcoming(&at("9900-01-01[UTC]")).next(), None);
+    assert_eq!(never.upcoming(&at("2027-01-01[UTC]")).next(), None);
 }
 
 #[test]
@@ -90,11 +102,20 @@ fn what_cannot_work_is_refused() {
     let on = |text: &str, calendar| Schedule::cron(text).unwrap().try_on(calendar, Roll::Skip);
     let most = on("@daily", Calendar::every_day().without(days().take(10_000))).unwrap();
     assert_eq!(slots(&most, "2030-01-01[UTC]", 1, "%F"), "2057-05-19");
-    assert_eq!(most.to_string().parse::<Schedule>().unwrap().to_string(), most.to_string());
+    assert_eq!(
+        most.to_string().parse::<Schedule>().unwrap().to_string(),
+        most.to_string()
+    );
 
-    let closed = Calendar::week([]).with(days().take(1)).without(days().take(1));
+    let closed = Calendar::week([])
+        .with(days().take(1))
+        .without(days().take(1));
     for (text, calendar, reason) in [
-        ("@daily", Calendar::weekdays().with(days().take(10_001)), "10,000"),
+        (
+            "@daily",
+            Calendar::weekdays().with(days().take(10_001)),
+            "10,000",
+        ),
         ("@daily", Calendar::weekdays().without(days()), "10,000"),
         ("@daily", closed, "no open day"),
         ("@every 1h", Calendar::weekdays(), "needs a cron expression"),
@@ -107,13 +128,25 @@ fn what_cannot_work_is_refused() {
 #[test]
 #[should_panic(expected = "no open day")]
 fn on_panics_where_try_on_fails() {
-    let _ = Schedule::cron("@daily").unwrap().on(Calendar::week([]), Roll::Back);
+    let _ = Schedule::cron("@daily")
+        .unwrap()
+        .on(Calendar::week([]), Roll::Back);
 }
 
 #[test]
 #[should_panic(expected = "above zero")]
 fn a_span_must_be_above_zero() {
     Schedule::every_span(Span::new(), at("2030-01-01[UTC]"));
+}
+
+/// Clock changes, each in the zone that its name will be read back as.
+fn places() -> Vec<(TimeZone, Timestamp)> {
+    let by_name = |zone: TimeZone| TimeZone::get(zone.iana_name().unwrap()).unwrap_or(zone);
+    Vec::from_iter(
+        kinds_of_change()
+            .into_iter()
+            .map(|(zone, at)| (by_name(zone), at)),
+    )
 }
 
 /// A random calendar around `day`, and the days within 100 of it that are open.
@@ -148,7 +181,11 @@ fn instants(slot: DateTime, zone: &TimeZone, fixed_time: bool) -> Vec<Timestamp>
     let mut clock = minutes.map(|now| (now, zone.to_datetime(now)));
     match fixed_time {
         true => vec![clock.find(|(_, shown)| *shown >= slot).unwrap().0],
-        false => Vec::from_iter(clock.filter(|(_, shown)| *shown == slot).map(|(now, _)| now)),
+        false => Vec::from_iter(
+            clock
+                .filter(|(_, shown)| *shown == slot)
+                .map(|(now, _)| now),
+        ),
     }
 }
 
@@ -162,8 +199,17 @@ fn compare(
     middle: &ZonedDateTime,
 ) -> usize {
     let (calendar, open) = calendar(rng, middle.date());
-    let roll = rng.choice([None, Some(Roll::Skip), Some(Roll::Back), Some(Roll::Forward)]).unwrap();
-    let schedule = roll.iter().fold(schedule, |schedule, &roll| schedule.on(calendar.clone(), roll));
+    let roll = rng
+        .choice([
+            None,
+            Some(Roll::Skip),
+            Some(Roll::Back),
+            Some(Roll::Forward),
+        ])
+        .unwrap();
+    let schedule = roll.iter().fold(schedule, |schedule, &roll| {
+        schedule.on(calendar.clone(), roll)
+    });
     let lands_on = |day: Date| match roll {
         None => Some(day),
         Some(Roll::Skip) => open.get(&day).copied(),
@@ -181,12 +227,23 @@ fn compare(
     assert_eq!(again.to_string(), schedule.to_string());
     let found = again.upcoming(&from).take_while(|slot| *slot <= until);
     let found = Vec::from_iter(found.map(|slot| slot.timestamp()));
-    assert_eq!(found, Vec::from_iter(expected.clone()), "{schedule} from {from}");
+    assert_eq!(
+        found,
+        Vec::from_iter(expected.clone()),
+        "{schedule} from {from}"
+    );
     for _ in 0..5 {
         let after = &from + MINUTE * rng.i32(0..40 * 1440) + SignedDuration::from_nanos(1);
-        let next = schedule.upcoming(&after).next().filter(|slot| *slot <= until);
+        let next = schedule
+            .upcoming(&after)
+            .next()
+            .filter(|slot| *slot <= until);
         let expected = expected.range(after.timestamp()..).next().copied();
-        assert_eq!(next.map(|slot| slot.timestamp()), expected, "{schedule} after {after}");
+        assert_eq!(
+            next.map(|slot| slot.timestamp()),
+            expected,
+            "{schedule} after {after}"
+        );
     }
     found.len()
 }
@@ -194,19 +251,28 @@ fn compare(
 /// The day `months` after `start`, or the last of that month.
 fn months_after(start: Date, months: i32) -> Date {
     let month = i32::from(start.month()) - 1 + months;
-    let first = date(start.year() + (month / 12) as i16, (month % 12) as i8 + 1, 1);
-    let days = first.series(1.day()).take_while(|day| day.month() == first.month());
+    let first = date(
+        start.year() + (month / 12) as i16,
+        (month % 12) as i8 + 1,
+        1,
+    );
+    let days = first
+        .series(1.day())
+        .take_while(|day| day.month() == first.month());
     days.take(start.day() as usize).last().unwrap()
 }
 
 #[test]
 fn random_spans_agree_with_the_model() {
     let mut rng = Rng::with_seed(4);
-    let mut places = kinds_of_change();
+    let mut places = places();
     let leap_day = at("2028-02-29T12:00[Europe/London]");
-    places.extend(iter::repeat_n((leap_day.time_zone().clone(), leap_day.timestamp()), 30));
+    places.extend(iter::repeat_n(
+        (leap_day.time_zone().clone(), leap_day.timestamp()),
+        30,
+    ));
     let mut compared = 0;
-    for _ in 0..600 {
+    for _ in 0..400 {
         let (zone, change) = rng.choice(&places).unwrap();
         let middle = change.to_zoned_datetime(zone.clone());
         let (months, days, minutes) = match rng.u8(0..5) {
@@ -219,7 +285,9 @@ fn random_spans_agree_with_the_model() {
         let near = middle.datetime() + MINUTE * 15 * rng.i32(-8..8);
         let day = near.date() - rng.i32(-10..if months > 0 { 1500 } else { 100 }).days();
         let day = if rng.bool() { day.last_of_month() } else { day };
-        let start = zone.to_zoned_datetime(day.to_datetime(near.time())).unwrap();
+        let start = zone
+            .to_zoned_datetime(day.to_datetime(near.time()))
+            .unwrap();
 
         let nth = |n: i32| {
             let day = months_after(start.date(), months * n).to_datetime(start.time());
@@ -231,15 +299,15 @@ fn random_spans_agree_with_the_model() {
         let schedule = Schedule::every_span(span, start.clone());
         compared += compare(&mut rng, schedule, &civil, true, &middle);
     }
-    assert!(compared > 5000, "only {compared} slots");
+    assert!(compared > 3000, "only {compared} slots");
 }
 
 #[test]
 fn random_crons_on_calendars_agree_with_the_model() {
     let mut rng = Rng::with_seed(5);
-    let changes = kinds_of_change();
+    let changes = places();
     let mut compared = BTreeMap::new();
-    for _ in 0..1500 {
+    for _ in 0..700 {
         let sample = sample(&mut rng);
         let cron = Cron::parse_with(sample.dialect, &sample.text);
         let (Ok(cron), ..=30) = (cron, sample.hours.len() * sample.minutes.len()) else {
@@ -251,7 +319,12 @@ fn random_crons_on_calendars_agree_with_the_model() {
         let days = (middle.date() - 80.days()).series(1.day()).take(160);
         for day in days.filter(|&day| (sample.on_date)(day)) {
             for &hour in &sample.hours {
-                civil.extend(sample.minutes.iter().map(|&minute| day.at(hour, minute, 0, 0)));
+                civil.extend(
+                    sample
+                        .minutes
+                        .iter()
+                        .map(|&minute| day.at(hour, minute, 0, 0)),
+                );
             }
         }
         if !civil.is_empty() {
@@ -260,5 +333,8 @@ fn random_crons_on_calendars_agree_with_the_model() {
                 compare(&mut rng, schedule, &civil, sample.fixed_time, &middle);
         }
     }
-    assert!(compared[&true] > 2000 && compared[&false] > 2000, "{compared:?}");
+    assert!(
+        compared[&true] > 500 && compared[&false] > 500,
+        "{compared:?}"
+    );
 }

@@ -29,18 +29,30 @@ fn rows(file: &str) -> Vec<String> {
 
 #[test]
 #[ignore = "needs the folder of rows that CRON_ROWS names"]
-fn every_row_passes() {
+fn each_dialect_gives_its_rows_answers() {
     let mut failures = Vec::new();
     for (file, dialect) in FILES {
         let rows = rows(file);
         println!("{file}: {} rows", rows.len());
         for row in rows {
-            if let Err(got) = check(dialect, &row) {
-                failures.push(format!("{file}: {row}\n    got {got}"));
+            match check(dialect, &row) {
+                Ok(()) => {}
+                Err(got) if is_every_hour_spelled_out(dialect, &row, &got) => {
+                    println!("differs on purpose: {row}\n    got {got}");
+                }
+                Err(got) => failures.push(format!("{file}: {row}\n    got {got}")),
             }
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// Vixie cron takes a list of all 24 hours for fixed times, and so leaves out a repeated hour.
+/// Here such a list must get the answer of `*`.
+fn is_every_hour_spelled_out(dialect: Dialect, row: &str, got: &str) -> bool {
+    let all_hours = Vec::from_iter((0..24).map(|hour| hour.to_string())).join(",");
+    let wildcard = row.replace(&format!(" {all_hours} "), " * ");
+    wildcard != row && check(dialect, &wildcard) == Err(got.to_owned())
 }
 
 /// Only a weekday in digits, with no `?`, year or wrapper to give it away, can mislead.
@@ -49,7 +61,9 @@ fn every_row_passes() {
 fn standard_reads_foreign_rows_rightly_or_refuses_them() {
     let (mut right, mut refused, mut unmarked) = (0, 0, 0);
     for row in FILES[3..].iter().flat_map(|(file, _)| rows(file)) {
-        let bare = row.strip_prefix("cron(").map(|row| row.replacen(')', "", 1));
+        let bare = row
+            .strip_prefix("cron(")
+            .map(|row| row.replacen(')', "", 1));
         if let Some(bare) = &bare {
             assert_eq!(check(Dialect::Aws, bare), Ok(()), "{bare}");
             assert_eq!(check(Dialect::Standard, &row), Ok(()), "{row}");
@@ -63,7 +77,10 @@ fn standard_reads_foreign_rows_rightly_or_refuses_them() {
             right += 1;
         } else {
             let in_digits = fields[5].starts_with(|c: char| c.is_ascii_digit());
-            assert!(in_digits && fields.len() == 6 && !text.contains('?'), "{row}");
+            assert!(
+                in_digits && fields.len() == 6 && !text.contains('?'),
+                "{row}"
+            );
             unmarked += 1;
         }
     }

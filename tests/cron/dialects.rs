@@ -64,14 +64,36 @@ fn a_weekday_in_digits_needs_a_dialect_beside_a_question_mark_or_a_year() {
     ] {
         assert!(message.contains(reading), "{message}");
     }
-    for text in ["0 9 ? * 1", "0 0 9 * * 1 *", "0 0 9 ? * 6L", "0 0 9 ? * 6#3", "0 0 9 ? * MON,3"] {
+    for text in [
+        "0 9 ? * 1",
+        "0 0 9 * * 1 *",
+        "0 0 9 ? * 6L",
+        "0 0 9 ? * 6#3",
+        "0 0 9 ? * MON,3",
+    ] {
         assert!(refusal(Standard, text).contains("Sunday is 0"), "{text}");
     }
-    for text in ["0 0 9 ? * FRI#3", "0 0 9 ? * MON/2", "0 0 9 * * */2 *", "0 0 9 * * 1"] {
+    for text in [
+        "0 0 9 ? * FRI#3",
+        "0 0 9 ? * MON/2",
+        "0 0 9 * * */2 *",
+        "0 0 9 * * 1",
+    ] {
         assert!(Cron::parse(text).is_ok(), "{text}");
     }
     // A mistake in every dialect is reported as one.
     assert!(refusal(Standard, "0 0 25 ? * 2").contains("hour \"25\""));
+}
+
+#[test]
+fn spring_has_no_weekday_nearest_a_sunday_that_ends_the_month() {
+    // 31 January 2027 is a Sunday.
+    let january = |dialect, text| count(dialect, text, "2027-01-01[UTC]", "2027-02-01[UTC]");
+    assert_eq!(january(Spring, "0 0 9 31W * ?"), 0);
+    assert_eq!(january(Spring, "0 0 9 LW * ?"), 1);
+    assert_eq!(january(Quartz, "0 0 9 31W * ?"), 1);
+    assert_eq!(january(Standard, "0 9 31W * *"), 1);
+    assert!(refusal(Standard, "0 0 9 31W * ?").contains("under Spring it runs"));
 }
 
 #[test]
@@ -103,9 +125,15 @@ fn every_hour_runs_in_a_repeated_hour_however_it_is_spelled() {
 fn standard_reads_years_and_aws_wrappers() {
     for (text, meaning) in [
         ("0 0 9 * * * *", "At 09:00."),
-        ("0 0 9 1 JAN ? 2030", "At 09:00, on day 1, in January, in 2030."),
+        (
+            "0 0 9 1 JAN ? 2030",
+            "At 09:00, on day 1, in January, in 2030.",
+        ),
         ("cron(0 9 * * ? *)", "At 09:00."),
-        ("TZ=Asia/Tokyo CRON( 0 9 ? * 1 * )", "At 09:00, on Sunday (Asia/Tokyo)."),
+        (
+            "TZ=Asia/Tokyo CRON( 0 9 ? * 1 * )",
+            "At 09:00, on Sunday (Asia/Tokyo).",
+        ),
         ("rate(5 minutes)", "Every 5 minutes."),
         ("rate(1 hour)", "Every 1 hour."),
         ("Rate(7 Days)", "Every 7 days."),
@@ -119,9 +147,23 @@ fn standard_reads_years_and_aws_wrappers() {
 #[test]
 fn runs_end_with_the_last_year() {
     let ever = ["1900-01-01[UTC]", "9999-01-01[UTC]"];
-    assert_eq!(count(Quartz, "0 0 9 L 2 ? 1970,2030-2032,2199", ever[0], ever[1]), 5);
-    assert_eq!(count(Standard, "TZ=Europe/Rome 0 0 * 1 1 ? 2005", ever[0], ever[1]), 24);
-    assert_eq!(count(Aws, "0 9 1 1 ? *", "2199-06-01[UTC]", "2202-06-01[UTC]"), 3);
+    assert_eq!(
+        count(Quartz, "0 0 9 L 2 ? 1970,2030-2032,2199", ever[0], ever[1]),
+        5
+    );
+    assert_eq!(
+        count(
+            Standard,
+            "TZ=Europe/Rome 0 0 * 1 1 ? 2005",
+            ever[0],
+            ever[1]
+        ),
+        24
+    );
+    assert_eq!(
+        count(Aws, "0 9 1 1 ? *", "2199-06-01[UTC]", "2202-06-01[UTC]"),
+        3
+    );
     assert!(refusal(Quartz, "0 0 9 * * ? 2031-2030").contains("backwards"));
 }
 

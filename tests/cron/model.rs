@@ -123,7 +123,9 @@ fn every_kind_of_clock_change_since_2015() {
             t.minute() == 10 && t.hour() % 2 == 0
         });
         check("0-59/20 0-23 * * *", false, &|t| t.minute() % 20 == 0);
-        check("0-59/20 0-11,13-23 * * *", true, &|t| t.minute() % 20 == 0 && t.hour() != 12);
+        check("0-59/20 0-11,13-23 * * *", true, &|t| {
+            t.minute() % 20 == 0 && t.hour() != 12
+        });
 
         // Times at the edges of the change and inside it, by the old offset and by the new.
         let offsets = [zone.to_offset(at - MINUTE), zone.to_offset(at)];
@@ -195,8 +197,14 @@ fn day_field(rng: &mut Rng, wraps: bool) -> (String, DateTest) {
     let (text, days) = field(rng, 1, 31, &[], wraps);
     let (day, back) = (rng.i8(1..=31), rng.i8(0..=30));
     let (special, test): (String, DateTest) = match rng.u8(0..12) {
-        3 => (format!("L-{back}"), Box::new(move |d| d.day() + back == d.days_in_month())),
-        4 => (format!("L-{back}W"), Box::new(move |d| nearest_workday(d, d.days_in_month() - back) == Some(d.day()))),
+        3 => (
+            format!("L-{back}"),
+            Box::new(move |d| d.day() + back == d.days_in_month()),
+        ),
+        4 => (
+            format!("L-{back}W"),
+            Box::new(move |d| nearest_workday(d, d.days_in_month() - back) == Some(d.day())),
+        ),
         0 => ("L".into(), Box::new(|d| d == d.last_of_month())),
         1 => (
             "LW".into(),
@@ -227,7 +235,10 @@ fn weekday_field(rng: &mut Rng, wraps: bool, sunday: i8) -> (String, DateTest) {
     match rng.u8(0..8) {
         0 => (format!("{day}L"), Box::new(move |d| is_nth(d, -1))),
         1 => (format!("{day}#{nth}"), Box::new(move |d| is_nth(d, nth))),
-        _ => (text, Box::new(move |d| days.contains(&(weekday(d) + sunday)))),
+        _ => (
+            text,
+            Box::new(move |d| days.contains(&(weekday(d) + sunday))),
+        ),
     }
 }
 
@@ -267,6 +278,11 @@ pub fn sample(rng: &mut Rng) -> Sample {
     let is_open_step = |item: &str| item.contains('/') && !item.contains('-');
     while dialect == Spring && days[1].0.split(',').any(is_open_step) {
         days[1] = weekday_field(rng, wraps, sunday);
+    }
+    // So has its `W` at the end of a month.
+    let is_late_workday = |item: &str| matches!(item, "28W" | "29W" | "30W" | "31W");
+    while dialect == Spring && days[0].0.split(',').any(is_late_workday) {
+        days[0] = day_field(rng, wraps);
     }
     if matches!(dialect, Quartz | Aws) {
         days[rng.usize(..2)] = ("?".into(), Box::new(|_| true));
@@ -362,7 +378,8 @@ fn random_expressions_agree_with_a_search_by_the_day() {
 
 /// Up to well after the last year that a field can name.
 fn days_after(date: Date) -> impl Iterator<Item = Date> {
-    iter::successors(date.tomorrow().ok(), |date| date.tomorrow().ok()).take_while(|date| date.year() < 2300)
+    iter::successors(date.tomorrow().ok(), |date| date.tomorrow().ok())
+        .take_while(|date| date.year() < 2300)
 }
 
 fn assert_never_fires(sample: &Sample) {
@@ -399,7 +416,10 @@ fn damaged_text_is_refused_or_makes_a_sound_schedule() {
                 let after = Timestamp::from_millisecond(rng.i64(-1 << 42..1 << 43)).unwrap();
                 let after = after.in_tz("UTC").unwrap();
                 let next = cron.next_after(&after);
-                assert!(next.as_ref().is_none_or(|next| next > after), "{cron:?} after {after}");
+                assert!(
+                    next.as_ref().is_none_or(|next| next > after),
+                    "{cron:?} after {after}"
+                );
                 assert_eq!(again.next_after(&after), next);
                 accepted += 1;
             }

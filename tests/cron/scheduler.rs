@@ -52,8 +52,13 @@ impl Scene {
 #[tokio::test(start_paused = true)]
 async fn a_calendar_follows_the_schedulers_zone_and_the_options() {
     let scene = Scene::at("2027-06-04T05:00[Pacific/Auckland]");
-    let job = scene.spawn("0 6 * * * on MON-FRI roll forward", |job| job.times(2).jitter(DAY / 100));
-    assert_eq!(job.status().schedule.time_zone(), Some(scene.start.time_zone()));
+    let job = scene.spawn("0 6 * * * on MON-FRI roll forward", |job| {
+        job.times(2).jitter(DAY / 100)
+    });
+    assert_eq!(
+        job.status().schedule.time_zone(),
+        Some(scene.start.time_zone())
+    );
     job.finished().await;
     assert_eq!(scene.slots("%a/%R"), "Fri/06:00 Mon/06:00");
 }
@@ -69,7 +74,10 @@ async fn a_span_has_no_slots_before_its_job_and_follows_the_missed_policy() {
     let scene = Scene::at("2027-01-15[Europe/Berlin]");
     let job = scene.spawn(MONTHLY, |job| job);
     scene.jump(DAY * 80).await;
-    assert_eq!((&*scene.slots("%F"), job.status().skipped), ("2027-03-31", 2));
+    assert_eq!(
+        (&*scene.slots("%F"), job.status().skipped),
+        ("2027-03-31", 2)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -89,7 +97,10 @@ async fn missed_cron_slots_are_counted_exactly() {
         let due = job.status().schedule.upcoming(&scene.start);
         let due = Vec::from_iter(due.take_while(|slot| *slot <= end));
         assert_eq!(job.status().skipped, due.len() as u64 - 1, "{text}");
-        assert_eq!(*scene.slots.lock().unwrap(), [due.last().unwrap().timestamp()]);
+        assert_eq!(
+            *scene.slots.lock().unwrap(),
+            [due.last().unwrap().timestamp()]
+        );
     }
 }
 

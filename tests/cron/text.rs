@@ -24,30 +24,61 @@ fn each_kind_is_written_read_back_and_described() {
         .without([date(2030, 1, 20), date(2030, 1, 6)])
         .with([date(2030, 1, 18)]);
     for (schedule, text, words) in [
-        (Schedule::every(secs(5400)), "every 1h 30m", "Every 1 hour 30 minutes."),
-        (Schedule::every(secs(14 * 86_400)), "every 336h", "Every 14 days."),
+        (
+            Schedule::every(secs(5400)),
+            "every 1h 30m",
+            "Every 1 hour 30 minutes.",
+        ),
+        (
+            Schedule::every(secs(14 * 86_400)),
+            "every 336h",
+            "Every 14 days.",
+        ),
         (
             Schedule::fixed_delay(Duration::new(1, 2_003_004)),
             "delay 1s 2ms 3µs 4ns",
             "1 second 2 milliseconds 3 microseconds 4 nanoseconds after each run.",
         ),
-        (Schedule::after(secs(600)), "after 10m", "Once, after 10 minutes."),
+        (
+            Schedule::after(secs(600)),
+            "after 10m",
+            "Once, after 10 minutes.",
+        ),
         (
             Schedule::once("2030-01-01T09:00+02".parse::<Timestamp>().unwrap()),
             "once 2030-01-01T07:00:00Z",
             "Once, at 2030-01-01 07:00:00 UTC.",
         ),
-        (cron(Dialect::Standard, "@daily"), "cron @daily", "At 00:00."),
+        (
+            cron(Dialect::Standard, "@daily"),
+            "cron @daily",
+            "At 00:00.",
+        ),
         (
             cron(Dialect::Quartz, "TZ=Asia/Tokyo 0 0 4 ? * 2"),
             "cron-quartz TZ=Asia/Tokyo 0 0 4 ? * 2",
             "At 04:00, on Monday (Asia/Tokyo).",
         ),
-        (cron(Dialect::Spring, "0 0 4 ? * 2"), "cron-spring 0 0 4 ? * 2", "At 04:00, on Tuesday."),
-        (cron(Dialect::CronCrate, "0 0 4 * * 2"), "cron-crate 0 0 4 * * 2", "At 04:00, on Monday."),
-        (cron(Dialect::Aws, "cron(0 4 * * ? *)"), "cron-aws cron(0 4 * * ? *)", "At 04:00."),
         (
-            Schedule::every_span(1.month().hours(2), at("2030-01-31T09:00:00.5+05:30[+05:30]")),
+            cron(Dialect::Spring, "0 0 4 ? * 2"),
+            "cron-spring 0 0 4 ? * 2",
+            "At 04:00, on Tuesday.",
+        ),
+        (
+            cron(Dialect::CronCrate, "0 0 4 * * 2"),
+            "cron-crate 0 0 4 * * 2",
+            "At 04:00, on Monday.",
+        ),
+        (
+            cron(Dialect::Aws, "cron(0 4 * * ? *)"),
+            "cron-aws cron(0 4 * * ? *)",
+            "At 04:00.",
+        ),
+        (
+            Schedule::every_span(
+                1.month().hours(2),
+                at("2030-01-31T09:00:00.5+05:30[+05:30]"),
+            ),
             "every 1mo 2h from 2030-01-31T09:00:00.5[+05:30]",
             "Every 1 month 2 hours from 2030-01-31 09:00:00 (UTC+05:30).",
         ),
@@ -72,7 +103,10 @@ fn each_kind_is_written_read_back_and_described() {
         assert_eq!(preview(&again), preview(&schedule), "{text}");
         assert!(!preview(&again).is_empty(), "{text}");
     }
-    for schedule in [Schedule::every(Duration::MAX), Schedule::after(Duration::ZERO)] {
+    for schedule in [
+        Schedule::every(Duration::MAX),
+        Schedule::after(Duration::ZERO),
+    ] {
         let text = schedule.to_string();
         assert_eq!(text.parse::<Schedule>().unwrap().to_string(), text);
     }
@@ -90,13 +124,22 @@ fn text_as_people_type_it() {
         ("every 1d 1h 1m 1.5s", "every 25h 1m 1s 500ms"),
         ("after 14 days", "after 336h"),
         ("delay PT90S", "delay 1m 30s"),
-        ("once 2030-01-01 09:00[Asia/Tokyo]", "once 2030-01-01T00:00:00Z"),
-        ("every 2 Weeks FROM 2030-01-07[europe/berlin]", "every 2w from 2030-01-07T00:00:00[Europe/Berlin]"),
+        (
+            "once 2030-01-01 09:00[Asia/Tokyo]",
+            "once 2030-01-01T00:00:00Z",
+        ),
+        (
+            "every 2 Weeks FROM 2030-01-07[europe/berlin]",
+            "every 2w from 2030-01-07T00:00:00[Europe/Berlin]",
+        ),
         (
             "@daily ON monday-sunday without 2030-01-02, 2030-01-01 Roll Skip",
             "cron @daily on SUN-SAT without 2030-01-01,2030-01-02",
         ),
-        ("@daily on none with 2030-01-01", "cron @daily on none with 2030-01-01"),
+        (
+            "@daily on none with 2030-01-01",
+            "cron @daily on none with 2030-01-01",
+        ),
     ] {
         assert_eq!(typed.parse::<Schedule>().expect(typed).to_string(), clean);
     }
@@ -104,7 +147,9 @@ fn text_as_people_type_it() {
 
 #[test]
 fn an_error_names_its_cause() {
-    let unnamed = Cron::parse("@daily").unwrap().in_zone(TimeZone::fixed(tz::offset(2)));
+    let unnamed = Cron::parse("@daily")
+        .unwrap()
+        .in_zone(TimeZone::fixed(tz::offset(2)));
     for (text, cause) in [
         ("", "starts with every"),
         ("evry 5m", "starts with every"),
@@ -128,7 +173,10 @@ fn an_error_names_its_cause() {
         (&" ".repeat(300_000), "256 KiB"),
         // These have no text that could bring them back.
         (&Schedule::from_fn(|_| None).to_string(), "custom rule"),
-        (&Schedule::once(std::time::Instant::now()).to_string(), "time \"\""),
+        (
+            &Schedule::once(std::time::Instant::now()).to_string(),
+            "time \"\"",
+        ),
         (&Schedule::from(unnamed).to_string(), "time zone"),
     ] {
         let message = text.parse::<Schedule>().expect_err(text).to_string();
@@ -139,7 +187,10 @@ fn an_error_names_its_cause() {
 #[test]
 fn a_preview_counts_from_its_argument() {
     let times = |text: &str| {
-        let slots = text.parse::<Schedule>().unwrap().upcoming(&at("2030-01-01[Asia/Tokyo]"));
+        let slots = text
+            .parse::<Schedule>()
+            .unwrap()
+            .upcoming(&at("2030-01-01[Asia/Tokyo]"));
         Vec::from_iter(slots.take(2).map(|slot| slot.strftime("%d/%R").to_string())).join(" ")
     };
     assert_eq!(times("every 1h"), "01/01:00 01/02:00");
@@ -148,5 +199,8 @@ fn a_preview_counts_from_its_argument() {
     assert_eq!(times("once 2030-01-01T00:00Z"), "01/09:00");
     assert_eq!(times("once 2029-01-01T00:00Z"), "");
     assert_eq!(times("0 5 * * *"), "01/05:00 02/05:00");
-    assert_eq!(preview(&Schedule::from_wall_fn(Some)), Vec::<ZonedDateTime>::new());
+    assert_eq!(
+        preview(&Schedule::from_wall_fn(Some)),
+        Vec::<ZonedDateTime>::new()
+    );
 }

@@ -42,6 +42,7 @@ mod outages;
 mod processes;
 mod running;
 mod runtimes;
+mod schedules;
 mod stopping;
 mod support;
 mod within;

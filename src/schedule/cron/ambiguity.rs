@@ -1,6 +1,8 @@
 //! Text that `Standard` refuses, because the schedulers that take it disagree on its meaning.
 
+use super::days::SHORTEST_MONTH;
 use super::error::{CronError, Kind};
+use super::field::number;
 use super::parse::{self, Fields, is_wildcard};
 use super::{Dialect, describe};
 
@@ -10,6 +12,7 @@ pub(super) enum Ambiguity {
     Question,
     BothDays,
     WeekdayNumber,
+    LateWorkday,
 }
 
 /// One meaning of a text in words, and the dialects that give it.
@@ -41,6 +44,8 @@ fn find(fields: &Fields<'_>) -> Option<Ambiguity> {
         Some(Ambiguity::BothDays)
     } else if looks_like_quartz && has_weekday_number(weekday) {
         Some(Ambiguity::WeekdayNumber)
+    } else if fields.count > 5 && has_late_workday(day) {
+        Some(Ambiguity::LateWorkday)
     } else {
         None
     }
@@ -52,6 +57,14 @@ fn has_weekday_number(field: &str) -> bool {
         let mut days = item.bytes().take_while(|byte| !matches!(byte, b'/' | b'#'));
         days.any(|byte| byte.is_ascii_digit())
     })
+}
+
+/// Whether a `W` follows a day that can be a month's last.
+fn has_late_workday(field: &str) -> bool {
+    let mut days = field
+        .split([','])
+        .filter_map(|item| number(item.strip_suffix(['W', 'w'])?));
+    days.any(|day| day >= SHORTEST_MONTH)
 }
 
 #[cold]

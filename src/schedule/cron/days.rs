@@ -8,6 +8,9 @@ use super::mask::{self, values};
 /// The row of [`Days::nth_weekdays`] for a month's last such weekday.
 pub(super) const LAST: u32 = 5;
 
+/// The first day that can be a month's last.
+pub(super) const SHORTEST_MONTH: u32 = 28;
+
 /// The two day fields, as masks. Sunday is weekday 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Days {
@@ -23,6 +26,8 @@ pub(super) struct Days {
     pub(super) nth_weekdays: u64,
     /// Whether one matching field is enough.
     pub(super) either: bool,
+    /// Whether `31W` leaves out a month that ends on Sunday the 31st, and does not go back to Friday.
+    pub(super) skips_last_sunday: bool,
 }
 
 impl Days {
@@ -67,7 +72,10 @@ impl Days {
     fn by_number(&self, month: Month) -> u64 {
         let from_end = |mask| values(mask).map(move |back| month.length - back);
         let exists = |day: &i8| (1..=month.length).contains(day);
+        let is_skipped =
+            |day| self.skips_last_sunday && day == month.length && month.weekday(day) == 0;
         let workdays = values(self.workdays)
+            .filter(|&day| !is_skipped(day))
             .chain(from_end(self.workdays_before_last))
             .filter(exists)
             .map(|day| month.nearest_workday(day));
@@ -96,6 +104,10 @@ struct Month {
 }
 
 impl Month {
+    fn weekday(self, day: i8) -> i8 {
+        (self.starts_on + day - 1) % 7
+    }
+
     /// The days that fall on one of `weekdays`, and some past the month's end.
     fn days_on(self, weekdays: u64) -> u64 {
         const SIX_WEEKS: u64 = 1 | 1 << 7 | 1 << 14 | 1 << 21 | 1 << 28 | 1 << 35;
@@ -104,7 +116,7 @@ impl Month {
 
     /// The Monday to Friday nearest to `day`, within the month.
     fn nearest_workday(self, day: i8) -> i8 {
-        match (self.starts_on + day - 1) % 7 {
+        match self.weekday(day) {
             6 if day == 1 => day + 2,
             6 => day - 1,
             0 if day == self.length => day - 2,

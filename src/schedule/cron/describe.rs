@@ -1,6 +1,6 @@
 //! A pattern in words. It goes by the masks and not the text, so the words hold in every dialect.
 
-use super::days::{Days, LAST};
+use super::days::{Days, LAST, SHORTEST_MONTH};
 use super::field::{Field, MONTHS, WEEKDAYS};
 use super::mask::values;
 use super::pattern::Pattern;
@@ -98,7 +98,15 @@ fn month_days(days: &Days, conjunction: &str) -> String {
     let plain = ranges(numbers(days.month_days), |day| day.to_string());
     let mut items = Vec::new();
     items.extend((!plain.is_empty()).then(|| format!("day {}", list(plain, conjunction))));
-    items.extend(values(days.workdays).map(|day| format!("the weekday nearest day {day}")));
+    items.extend(values(days.workdays).map(|day| {
+        let may_skip = days.skips_last_sunday && day as u32 >= SHORTEST_MONTH;
+        let unless = if may_skip {
+            " unless that is a Sunday that ends the month"
+        } else {
+            ""
+        };
+        format!("the weekday nearest day {day}{unless}")
+    }));
     items.extend(values(days.before_last).map(before_last));
     items.extend(values(days.workdays_before_last).map(|days| match days {
         0 => "the last weekday of the month".to_owned(),

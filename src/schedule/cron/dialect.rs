@@ -23,7 +23,7 @@ pub enum Dialect {
     /// Text that schedulers disagree on is refused, with each reading and its dialect:
     ///
     /// * `?` outside the two day fields,
-    /// * six or seven fields in which both day fields are restricted,
+    /// * six or seven fields in which both day fields are restricted, or that have `28W` to `31W`,
     /// * a weekday in digits beside a `?` or a year.
     ///
     /// So is a step larger than the whole second, minute or hour field, such as `*/90`.
@@ -39,7 +39,8 @@ pub enum Dialect {
     /// fields is `?` or `*`.
     Quartz,
     /// Spring, tokio-cron-scheduler and Cronos: seconds first, and an optional year. Sunday is 0
-    /// or 7, ranges wrap around, and both day fields must match.
+    /// or 7, ranges wrap around, and both day fields must match. As in Spring, `31W` leaves out a
+    /// month that ends on Sunday the 31st.
     Spring,
     /// Amazon EventBridge: `cron(minute hour day month weekday year)`, with or without the
     /// wrapper, and `rate(5 minutes)`. The fields are read as in [`Quartz`](Self::Quartz).
@@ -112,6 +113,8 @@ pub(super) struct Syntax {
     pub(super) long_steps: bool,
     /// Whether `/5` means `*/5`, and a lone `L` as the weekday means Saturday.
     pub(super) quartz_forms: bool,
+    /// See `Days::skips_last_sunday`.
+    pub(super) skips_last_sunday: bool,
     /// Whether `cron(...)` and `rate(...)` are read.
     pub(super) aws_wrappers: bool,
 }
@@ -147,6 +150,7 @@ const STANDARD: Syntax = Syntax {
     question_anywhere: true,
     long_steps: false,
     quartz_forms: false,
+    skips_last_sunday: false,
     aws_wrappers: true,
 };
 
@@ -178,6 +182,7 @@ const QUARTZ: Syntax = Syntax {
     question_anywhere: false,
     long_steps: false,
     quartz_forms: true,
+    skips_last_sunday: false,
     aws_wrappers: false,
 };
 
@@ -187,6 +192,7 @@ const SPRING: Syntax = Syntax {
     days: DayRule::Both,
     long_steps: true,
     quartz_forms: false,
+    skips_last_sunday: true,
     ..QUARTZ
 };
 
@@ -202,5 +208,6 @@ const CRON_CRATE: Syntax = Syntax {
     keyword: "cron-crate",
     weekdays: Numbering::FromOne,
     wraps: false,
+    skips_last_sunday: false,
     ..SPRING
 };

@@ -220,6 +220,10 @@ fn ambiguity_words(ambiguity: Ambiguity) -> (&'static str, &'static str) {
             "some schedulers run when either day field matches, and others when both do",
             "restrict one day field only",
         ),
+        Ambiguity::LateWorkday => (
+            "schedulers differ on W in a month that ends on a Sunday",
+            "write LW for the last weekday",
+        ),
         Ambiguity::WeekdayNumber => (
             "Sunday is 0 to some schedulers and 1 to others",
             "write the weekdays by name",

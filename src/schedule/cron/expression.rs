@@ -26,6 +26,7 @@ const V1: u8 = 1 << 3;
 const EVERY: u8 = 1 << 4;
 const FIXED_TIME: u8 = 1 << 5;
 const EITHER_DAY: u8 = 1 << 6;
+const SKIPS_LAST_SUNDAY: u8 = 1 << 7;
 
 /// A mask starts with a tag. One below `LENGTH` is the mask's only value, and `LENGTH + n` comes
 /// before its lowest `n` bytes.
@@ -191,7 +192,9 @@ fn to_masks(rule: Rule) -> (Masks, u8) {
         days.workdays_before_last,
     ]);
     masks[10..].copy_from_slice(&pattern.years.0);
-    let flags = flag(pattern.fixed_time, FIXED_TIME) | flag(days.either, EITHER_DAY);
+    let flags = flag(pattern.fixed_time, FIXED_TIME)
+        | flag(days.either, EITHER_DAY)
+        | flag(days.skips_last_sunday, SKIPS_LAST_SUNDAY);
     (masks, flags)
 }
 
@@ -212,6 +215,7 @@ fn from_masks(masks: Masks, flags: u8) -> Rule {
             workdays: masks[8],
             workdays_before_last: masks[9],
             either: flags & EITHER_DAY != 0,
+            skips_last_sunday: flags & SKIPS_LAST_SUNDAY != 0,
         },
         years: Years([masks[10], masks[11], masks[12], masks[13]]),
         fixed_time: flags & FIXED_TIME != 0,

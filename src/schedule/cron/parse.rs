@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-use super::days::Days;
+use super::days::{Days, SHORTEST_MONTH};
 use super::dialect::{DayRule, Reading, Syntax};
 use super::error::{CronError, Kind, MAX_LEN};
 use super::expression::{Expression, Rule};
@@ -195,6 +195,7 @@ pub(super) fn pattern(reading: Reading, text: &str) -> Result<Pattern, CronError
         return Err(CronError::new(Kind::BothDays, text));
     }
     days.either = syntax.days == DayRule::Either && !is_wildcard(day) && !is_wildcard(weekday);
+    days.skips_last_sunday = syntax.skips_last_sunday && days.workdays >> SHORTEST_MONTH != 0;
     let is_every_hour = hours == Field::Hour.all() && !reading.v1;
     let pattern = Pattern {
         seconds,

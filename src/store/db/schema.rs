@@ -2,6 +2,7 @@
 
 use super::{Access, Database, Tx};
 use crate::store::error::{Result, StoreError};
+use crate::store::timing::upgrade_schedule;
 
 impl Database {
     /// How many migrations have been made. Fails if that is more than there are.
@@ -20,8 +21,12 @@ impl Database {
             if let Some(lock) = dialect.lock_schema {
                 tx.run_script(lock).await?;
             }
-            for migration in &dialect.migrations[tx.version().await?..] {
+            let version = tx.version().await?;
+            for migration in &dialect.migrations[version..] {
                 tx.run_script(migration).await?;
+            }
+            if version == 1 {
+                tx.upgrade_schedules().await?;
             }
             tx.commit().await?;
         }
@@ -30,6 +35,33 @@ impl Database {
 }
 
 impl Tx<'_> {
+    /// Marks the cron expressions of schema 1 that would now be refused or read otherwise. Only
+    /// the parser can tell which those are.
+    async fn upgrade_schedules(&mut self) -> Result<()> {
+        let page = "SELECT name, schedule FROM tickwheel.job_data
+                    WHERE name > $1 AND schedule LIKE '%cron%' ORDER BY name LIMIT 2000";
+        let update = "UPDATE tickwheel.job_data SET schedule = upgraded FROM batch
+                      WHERE name = wanted";
+        let mut last = String::new();
+        loop {
+            let rows = self.run(page, &[last.as_str().into()]).await?.rows;
+            let mut changes = Vec::new();
+            for row in &rows {
+                let mut columns = row.reader();
+                last = columns.take()?;
+                let upgraded = upgrade_schedule(&columns.take::<String>()?);
+                changes.extend(upgraded.into_iter().flat_map(|text| [last.clone(), text]));
+            }
+            if rows.is_empty() {
+                return Ok(());
+            } else if !changes.is_empty() {
+                let batch = Vec::from_iter(changes.iter().map(|text| text.as_str().into()));
+                self.run_with(&["wanted", "upgraded"], &batch, update)
+                    .await?;
+            }
+        }
+    }
+
     async fn version(&mut self) -> Result<usize> {
         let dialect = self.dialect();
         if self.run(dialect.find_schema, &[]).await?.rows.is_empty() {
