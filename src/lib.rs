@@ -51,6 +51,7 @@
 mod job;
 #[cfg(all(test, tickwheel_loom))]
 mod model;
+mod observe;
 mod runtime;
 mod schedule;
 mod scheduler;
@@ -65,8 +66,9 @@ mod wide;
 #[cfg(feature = "cron")]
 pub use jiff;
 
-pub use job::{JobOutput, Run, State, Status};
-pub use runtime::{Event, JobError, Outcome, Stats, WallClock};
+pub use job::{JobOutput, Run, RunBuilder, State, Status};
+pub use observe::{Event, Outcome, Stats};
+pub use runtime::{JobError, WallClock};
 #[cfg(feature = "cron")]
 pub use schedule::cron::{Cron, CronError, Dialect};
 pub use schedule::limits::Limits;
@@ -74,8 +76,8 @@ pub use schedule::limits::Limits;
 pub use schedule::{Calendar, Roll, ScheduleError};
 pub use schedule::{Missed, Overlap, Permanent, Retry, Schedule, Snooze};
 pub use scheduler::{
-    AbortHandle, AbortOnDrop, Builder, JobBuilder, JobHandle, ScheduleHandle, Scheduler,
-    ShutdownReport,
+    AbortHandle, AbortOnDrop, Builder, Group, GroupStatus, JobBuilder, JobHandle, ScheduleHandle,
+    Scheduler, ShutdownReport,
 };
 pub use time::Deadline;
 

@@ -7,7 +7,19 @@ use loom::sync as imp;
 #[cfg(not(all(test, tickwheel_loom)))]
 use std::sync as imp;
 
-pub(crate) use imp::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+pub(crate) use imp::atomic::{AtomicBool, AtomicU64, Ordering};
+
+/// Declares a thread-local with a constant value, of which each of loom's threads has its own.
+macro_rules! const_thread_local {
+    (static $name:ident: $type:ty = $value:expr) => {
+        #[cfg(all(test, tickwheel_loom))]
+        loom::thread_local!(static $name: $type = $value);
+        #[cfg(not(all(test, tickwheel_loom)))]
+        std::thread_local!(static $name: $type = const { $value });
+    };
+}
+
+pub(crate) use const_thread_local;
 
 /// The model checker replays each run, so under it nothing may depend on real time or on chance.
 pub(crate) const MODEL_CHECKED: bool = cfg!(all(test, tickwheel_loom));

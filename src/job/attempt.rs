@@ -1,164 +1,143 @@
-//! One attempt at a run, as a task for the engine.
+//! One attempt at a run, as a task for the engine: its timeout, and how it reports its end.
 
-use std::any::Any;
-use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
-use super::output::Sealed;
-use super::{Job, Run};
-use crate::runtime::{BoxedTask, Label, Outcome, Task, Timer};
-use crate::sync::Mutex;
-use crate::time::{Deadline, Time};
-use crate::unwind::drop_contained;
-use crate::wheel::Id;
+use super::context::{RunId, RunSource};
+use super::output::{AttemptResult, Sealed};
+use crate::observe::{Label, Outcome};
+use crate::runtime::{BoxedTask, Task, Timer};
+use crate::time::Time;
 
-/// What one attempt is.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Terms {
-    pub(super) number: u64,
-    pub(super) attempt: u32,
-    /// This and the timeout are settled when it begins.
-    pub(super) slot: Deadline,
+/// Whose attempt it is.
+pub(super) trait AttemptOwner: RunSource + 'static {
+    /// An abort has reached the attempt.
+    fn on_abort(&self, _run: &RunId) {}
+
+    /// Called once, with no lock held, after the user's future has been dropped.
+    fn on_end(self: &Arc<Self>, run: &RunId, result: AttemptResult);
+}
+
+/// An attempt that has its permit.
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    pub(super) run: RunId,
     pub(super) times_out: Time,
 }
 
-impl Terms {
-    pub(super) fn first(number: u64) -> Terms {
-        Terms {
-            number,
-            attempt: 1,
-            slot: Deadline::NEVER,
-            times_out: Time::NEVER,
-        }
-    }
-}
-
-/// A job's closure, with its type erased.
-pub(crate) struct Work {
-    /// Has a lock of its own, so that it can call the job's handle. `None` once the job has ended.
-    closure: Mutex<Option<Box<dyn Any + Send>>>,
-    /// Knows the types, so that an attempt and its future share one allocation.
-    prepare: fn(Arc<Job>, Terms) -> BoxedTask,
-}
-
-impl Work {
-    /// `BLOCKING` says that dropping the future would not stop the work.
-    pub(crate) fn new<const BLOCKING: bool, F, Fut>(closure: F) -> Work
-    where
-        F: FnMut(&dyn Fn() -> Run) -> Fut + Send + 'static,
-        Fut: Future<Output: Sealed> + Send + 'static,
-    {
-        Work {
-            closure: Mutex::new(Some(Box::new(closure))),
-            prepare: |job, terms| {
-                Box::pin(Attempt::<F, Fut> {
-                    job,
-                    terms,
-                    timer: Timer::default(),
-                    blocking: BLOCKING,
-                    timed_out: false,
-                    future: None,
-                    closure: PhantomData,
-                })
-            },
-        }
-    }
-
-    #[inline]
-    pub(super) fn prepare(job: Arc<Job>, terms: Terms) -> BoxedTask {
-        (job.work.prepare)(job, terms)
-    }
-
-    /// Frees what the closure has captured, however long the handles live.
-    pub(super) fn release(&self) {
-        let closure = self.closure.lock().take();
-        drop_contained(closure);
+pin_project! {
+    #[project = StageProjection]
+    #[project_replace = OldStage]
+    enum Stage<Make, Fut> {
+        // The future is made in the first poll, inside the span and with panics contained.
+        New { make: Make },
+        Running { #[pin] future: Fut },
+        Returned { result: AttemptResult },
+        Dropped,
     }
 }
 
 pin_project! {
-    struct Attempt<F, Fut> {
-        job: Arc<Job>,
-        terms: Terms,
+    struct Attempt<Owner, Make, Fut> {
+        owner: Arc<Owner>,
+        start: Start,
         // Set only once the future has returned `Pending`.
         timer: Timer,
-        blocking: bool,
-        timed_out: bool,
+        is_blocking: bool,
+        has_timed_out: bool,
         #[pin]
-        future: Option<Fut>,
-        closure: PhantomData<fn(F)>,
+        stage: Stage<Make, Fut>,
     }
 }
 
-impl<F, Fut> Task for Attempt<F, Fut>
+/// `is_blocking` says that dropping the future would not stop the work.
+pub(super) fn task<Owner, Make, Fut>(
+    owner: Arc<Owner>,
+    start: Start,
+    is_blocking: bool,
+    make: Make,
+) -> BoxedTask
 where
-    F: FnMut(&dyn Fn() -> Run) -> Fut + Send + 'static,
+    Owner: AttemptOwner,
+    Make: FnOnce(&Arc<Owner>, RunId) -> Fut + Send + 'static,
+    Fut: Future<Output: Sealed> + Send + 'static,
+{
+    Box::pin(Attempt {
+        owner,
+        start,
+        timer: Timer::default(),
+        is_blocking,
+        has_timed_out: false,
+        stage: Stage::New { make },
+    })
+}
+
+impl<Owner, Make, Fut> Task for Attempt<Owner, Make, Fut>
+where
+    Owner: AttemptOwner,
+    Make: FnOnce(&Arc<Owner>, RunId) -> Fut + Send,
     Fut: Future<Output: Sealed> + Send,
 {
-    fn begin(self: Pin<&mut Self>) -> bool {
-        let this = self.project();
-        this.job.begin(this.terms)
-    }
-
     fn label(&self) -> Label<'_> {
-        let terms = self.job.shown(self.terms);
         Label {
-            name: self.job.name(),
-            run: terms.number,
-            attempt: terms.attempt,
+            run: self.start.run.number,
+            attempt: self.start.run.attempts.number(),
+            ..self.owner.label()
         }
     }
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let mut this = self.project();
-        if this.future.is_none() {
-            let run = || Run::new(Arc::clone(this.job), *this.terms);
-            let mut closure = this.job.work.closure.lock();
-            let closure = closure
-                .as_mut()
-                .and_then(|closure| closure.downcast_mut::<F>());
-            this.future.set(closure.map(|closure| closure(&run)));
-        }
-        let future = this.future.as_mut().as_pin_mut();
-        let outcome = match future
-            .expect("a job keeps its closure while it runs")
-            .poll(cx)
+        if matches!(*this.stage, Stage::New { .. })
+            && let OldStage::New { make } = this.stage.as_mut().project_replace(Stage::Dropped)
         {
-            Poll::Ready(_) if *this.timed_out => Outcome::TimedOut,
-            Poll::Ready(output) => output.into_result().outcome,
-            Poll::Pending if this.terms.times_out == Time::NEVER || *this.timed_out => {
+            let future = make(this.owner, this.start.run);
+            this.stage.set(Stage::Running { future });
+        }
+        let StageProjection::Running { future } = this.stage.as_mut().project() else {
+            unreachable!("polled after its end");
+        };
+        let result = match future.poll(cx) {
+            Poll::Ready(_) if *this.has_timed_out => Outcome::TimedOut.into(),
+            Poll::Ready(output) => output.into_result(),
+            Poll::Pending if this.start.times_out == Time::NEVER || *this.has_timed_out => {
                 return Poll::Pending;
             }
             Poll::Pending => {
-                std::task::ready!(this.timer.poll_until(this.terms.times_out, cx));
-                if *this.blocking {
-                    *this.timed_out = true;
+                ready!(this.timer.poll_until(this.start.times_out, cx));
+                if *this.is_blocking {
+                    *this.has_timed_out = true;
                     tracing::warn!(
                         "a blocking job is past its timeout, and keeps its permit until it returns"
                     );
                     return Poll::Pending;
                 }
-                Outcome::TimedOut
+                Outcome::TimedOut.into()
             }
         };
-        this.future.set(None);
+        let outcome = result.outcome.clone();
+        this.stage.set(Stage::Returned { result });
         Poll::Ready(outcome)
     }
 
     fn interrupt(&self) -> bool {
-        self.job.note_abort(self.terms.number);
-        !self.blocking
+        self.owner.on_abort(&self.start.run);
+        !self.is_blocking
     }
 
     fn discard(self: Pin<&mut Self>) {
-        self.project().future.set(None);
+        self.project().stage.set(Stage::Dropped);
     }
 
-    fn end(&self, id: Id, outcome: Outcome) {
-        self.job.end(id, &self.terms, outcome);
+    fn end(&self, outcome: Outcome) {
+        // What the future returned says more, unless an abort has overruled it.
+        let result = match &self.stage {
+            Stage::Returned { result } if result.outcome == outcome => result.clone(),
+            _ => outcome.into(),
+        };
+        self.owner.on_end(&self.start.run, result);
     }
 }

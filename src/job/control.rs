@@ -1,13 +1,15 @@
 //! What a handle can ask of a job.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
 
 use super::Job;
-use super::flights::{Flight, Leg};
-use super::record::Record;
-use crate::runtime::Reach;
+use super::context::{RunSource, wait_until};
+use super::state::{JobState, Life};
+use crate::runtime::{Alarm, CurrentTask, StopMode};
 use crate::schedule::Schedule;
 use crate::unwind::shield;
 
@@ -36,69 +38,58 @@ impl Job {
         std::iter::once(Arc::clone(self)).chain(predecessor)
     }
 
-    pub(crate) fn stop(self: &Arc<Job>, reach: Reach) {
+    pub(crate) fn stop(self: &Arc<Job>, mode: StopMode) {
         for job in self.with_predecessor() {
-            job.stop_alone(reach);
+            job.stop_alone(mode);
         }
     }
 
     /// Returns whether that kept a run from starting, with none running.
-    pub(super) fn stop_alone(self: &Arc<Job>, reach: Reach) -> bool {
-        let stop = self.update_at(None, |record, _| self.begin_stop(record, reach));
+    pub(super) fn stop_alone(self: &Arc<Job>, mode: StopMode) -> bool {
+        let stop = self.update_at(None, |state, _| self.begin_stop(state, mode));
         stop.notify();
         stop.is_first && !stop.is_running
     }
 
-    pub(super) fn begin_stop(&self, record: &mut Record, reach: Reach) -> Stop {
-        let is_first = record.is_live() && !std::mem::replace(&mut record.stopping, true);
-        if is_first && !record.plan.in_flight() {
-            self.shard.at_desk(|desk| desk.count_cancelled());
+    pub(super) fn begin_stop(&self, state: &mut JobState, mode: StopMode) -> Stop {
+        let is_first = state.is_live() && !std::mem::replace(&mut state.stopping, true);
+        if is_first && !state.plan.in_flight() {
+            self.shard.count_cancelled(self.membership());
         }
-        record.plan.stop();
-        self.stop_flights(record, reach);
+        state.plan.stop();
+        self.stop_runs(state, mode);
         Stop {
             is_first,
-            is_running: record.flights.any_running(),
-            changed: record.changed(),
+            is_running: !state.running.is_empty(),
+            changed: state.listeners(),
         }
-    }
-
-    /// Notes an abort that has reached a run, so that a blocking closure does not start after it.
-    pub(super) fn note_abort(&self, number: u64) {
-        self.record.lock().flights.get(number).leg = Leg::Aborting;
-    }
-
-    pub(super) fn is_aborting(&self, number: u64) -> bool {
-        let is_live = |flight: &Flight| flight.number == number && flight.leg == Leg::Running;
-        !self.record.lock().flights.all().iter().any(is_live)
     }
 
     pub(super) fn is_one_shot_to_come(&self) -> bool {
-        let record = self.record.lock();
-        record.plan.schedule().is_once() && !record.paused
+        let state = self.state.lock();
+        state.plan.schedule().is_once() && !state.paused
     }
 
     pub(crate) fn set_paused(self: &Arc<Job>, paused: bool) {
         for job in self.with_predecessor() {
-            job.update(|record, _| record.paused = paused);
+            job.update(|state, _| state.paused = paused);
         }
     }
 
     pub(crate) fn run_now(self: &Arc<Job>) {
-        self.update(|record, _| self.shard.is_open().then(|| record.plan.run_now()));
+        self.update(|state, _| self.shard.is_open().then(|| state.plan.run_now()));
     }
 
     pub(crate) fn reschedule(self: &Arc<Job>, schedule: Schedule) {
-        let hub = &self.shard.hub;
+        let shared = &self.shard.shared;
         #[cfg(feature = "cron")]
-        let schedule = schedule.with_default_zone(&hub.time_zone);
+        let schedule = schedule.with_default_zone(&shared.settings.time_zone);
         // The old schedule may hold a user's rule, so it is dropped outside the lock.
-        self.update_at(Some(hub.now()), |record, now| {
-            self.catch_up(record, now);
-            record.alarm_at = Record::UNKNOWN;
-            let is_open = record.is_live() && !record.plan.is_stopped() && self.shard.is_open();
+        self.update_at(Some(shared.now()), |state, now| {
+            self.catch_up(state, now);
+            let is_open = state.is_live() && !state.plan.is_stopped() && self.shard.is_open();
             if is_open {
-                record.plan.reschedule(schedule, now)
+                state.plan.reschedule(schedule, now)
             } else {
                 schedule
             }
@@ -106,25 +97,41 @@ impl Job {
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        self.record.lock().has_ended()
+        self.state.lock().life == Life::Ended
     }
 
-    /// Waits for a condition that `Rare::changed` is notified of.
-    pub(super) async fn wait_until(&self, condition: fn(&Record) -> bool) {
-        let changed = {
-            let mut record = self.record.lock();
-            Arc::clone(record.rare().changed.get_or_insert_default())
-        };
-        loop {
-            let notified = changed.notified();
-            if condition(&self.record.lock()) {
-                return;
-            }
-            notified.await;
-        }
-    }
-
+    /// Waits for the job to end. If the caller is a job, the runs may start on its permit.
     pub(crate) async fn ended(&self) {
-        self.wait_until(Record::has_ended).await;
+        let changed = self.changed();
+        let mut ended = pin!(wait_until(&changed, || self.has_ended()));
+        let mut waiter = Waiter {
+            job: self,
+            task: None,
+        };
+        poll_fn(|cx| {
+            if let Some(task) = self.shard.shared.current_task() {
+                let state = self.state.lock();
+                if state.life == Life::Live {
+                    self.shard.begin_await(state.alarm, task, cx.waker());
+                    waiter.task = Some(task);
+                }
+            }
+            ended.as_mut().poll(cx)
+        })
+        .await;
+    }
+}
+
+/// A task that awaits a job's end, until this is dropped.
+struct Waiter<'a> {
+    job: &'a Job,
+    task: Option<CurrentTask>,
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        if let Some(task) = self.task {
+            self.job.shard.end_await(self.job.sequence, task);
+        }
     }
 }

@@ -1,26 +1,31 @@
-//! Recurring jobs, built from the engine's alarms and tasks.
+//! Jobs that make attempts, built on the engine's alarms.
 //!
-//! A job is an alarm for its next slot, and a task for each attempt at a run. Its `Plan` makes
-//! every decision; the code here carries them out.
+//! A recurring job sets its alarm for its next attempt, whether that is a new run or a retry. Its
+//! `Plan` makes every decision, and the code here carries them out. An attempt for a caller that
+//! decides for itself, as a store's worker does, starts and ends in the same way.
 
 mod attempt;
+mod context;
 mod control;
-mod flights;
-mod identity;
+mod lifecycle;
 mod output;
-mod record;
 mod registry;
-mod run;
 mod runs;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod single;
+mod state;
 mod status;
-mod update;
+mod work;
 
+pub use context::{Run, RunBuilder};
 pub use output::JobOutput;
-pub use run::Run;
 pub use status::{State, Status};
 
-pub(crate) use attempt::Work;
-pub(crate) use identity::Identity;
-pub(crate) use output::{AttemptResult, blocking};
-pub(crate) use record::{Job, Name};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use output::AttemptResult;
+pub(crate) use output::blocking;
 pub(crate) use registry::Registry;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use single::{AttemptHandle, AttemptInfo};
+pub(crate) use state::{Job, Name};
+pub(crate) use work::Work;

@@ -4,7 +4,8 @@ use std::error::Error;
 use std::sync::Arc;
 
 use super::Run;
-use crate::runtime::{Inside, Outcome};
+use crate::observe::Outcome;
+use crate::runtime::CurrentTask;
 use crate::schedule::{Exit, Signal, sources};
 
 /// What a job with a [`ScheduleHandle`](crate::ScheduleHandle) may return: `()`, or a `Result`
@@ -149,13 +150,13 @@ pub(crate) async fn blocking<R: JobOutput>(
     run: Run,
     work: Arc<impl Fn() -> R + Send + Sync + 'static>,
 ) -> AttemptResult {
-    let (inside, span) = (Inside::current(), tracing::Span::current());
+    let (current, span) = (CurrentTask::get(), tracing::Span::current());
     let work = move || {
         // The pool may have had no thread free until now.
         if run.is_aborting() {
             return Outcome::Aborted.into();
         }
-        span.in_scope(|| Inside::scope(inside, || work().into_result()))
+        span.in_scope(|| CurrentTask::scope(current, || work().into_result()))
     };
     match tokio::task::spawn_blocking(work)
         .await

@@ -6,8 +6,8 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
 use super::Job;
-use super::record::Record;
-use crate::runtime::Reach;
+use super::state::JobState;
+use crate::runtime::StopMode;
 use crate::sync::{MODEL_CHECKED, Mutex};
 
 /// Splitting the names keeps threads apart, and bounds the pause when a table grows.
@@ -47,8 +47,8 @@ impl Registry {
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Job>> {
         let bucket = self.bucket(name).lock();
         let job = bucket.get(name)?.current.as_ref()?;
-        let record = job.record.lock();
-        (record.is_live() && !record.stopping).then(|| Arc::clone(job))
+        let state = job.state.lock();
+        (state.is_live() && !state.stopping).then(|| Arc::clone(job))
     }
 
     /// Cancels the job under `name`. Of several callers, one gets `true`.
@@ -59,10 +59,10 @@ impl Registry {
         };
         // Stopped under the name's lock, so that a replacement comes wholly before or after.
         let stop = |job: &Arc<Job>| {
-            let stop = |record: &mut Record, _| job.begin_stop(record, Reach::Cancel);
+            let stop = |state: &mut JobState, _| job.begin_stop(state, StopMode::Cancel);
             (
                 Arc::clone(job),
-                job.apply(&mut job.record.lock(), None, stop),
+                job.apply(&mut job.state.lock(), None, stop),
             )
         };
         let [current, retiring] =
@@ -85,28 +85,28 @@ impl Registry {
         }
         let holders = bucket.entry(Arc::clone(name)).or_default();
         let replaced = holders.current.replace(Arc::clone(job));
-        let is_paused = |record: &Record| record.paused && !record.stopping;
+        let is_paused = |state: &JobState| state.paused && !state.stopping;
         // Only this job's handle could end the pause of a run that it has to wait for.
         let mut paused = holders
             .retiring
             .as_ref()
-            .is_some_and(|old| is_paused(&old.record.lock()));
+            .is_some_and(|old| is_paused(&old.state.lock()));
         let report = replaced.as_ref().map(|old| {
-            let retire = |record: &mut Record, now| {
-                old.catch_up(record, now);
-                record.plan.stop();
-                record.replaced = true;
-                paused |= is_paused(record);
-                if record.plan.in_flight() {
+            let retire = |state: &mut JobState, now| {
+                old.catch_up(state, now);
+                state.plan.stop();
+                state.replaced = true;
+                paused |= is_paused(state);
+                if state.plan.in_flight() {
                     holders.retiring = Some(Arc::clone(old));
                 }
             };
-            old.apply(&mut old.record.lock(), None, retire).1
+            old.apply(&mut old.state.lock(), None, retire).1
         });
-        let mut record = job.record.lock();
-        record.paused = paused;
-        record.plan.set_blocked(holders.retiring.is_some());
-        drop(record);
+        let mut state = job.state.lock();
+        state.paused = paused;
+        state.plan.set_blocked(holders.retiring.is_some());
+        drop(state);
         drop(bucket);
         if let Some((old, report)) = replaced.zip(report) {
             old.deliver(report);
@@ -127,7 +127,7 @@ impl Registry {
             successor = holders.current.clone();
             successor
                 .iter()
-                .for_each(|next| next.record.lock().plan.set_blocked(false));
+                .for_each(|next| next.state.lock().plan.set_blocked(false));
         }
         if holders.current.is_none() && holders.retiring.is_none() {
             bucket.remove(name);

@@ -1,210 +1,228 @@
-//! How a job's runs begin, end, are retried and are stopped.
+//! How a job's attempts start, end, are repeated and are stopped.
+//!
+//! ```text
+//! slot ──due──▶ pending ──start──▶ running ──on_end──▶ ended
+//!   └─skipped    ▲  └─skipped         │
+//!                └──retry or snooze───┘
+//! ```
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::attempt::Terms;
-use super::flights::Leg;
-use super::record::Record;
+use super::attempt::{AttemptOwner, Start};
+use super::context::RunId;
+use super::output::AttemptResult;
+use super::state::{JobState, Life, PendingAttempt, RunningAttempt};
 use super::{Job, Work};
-use crate::runtime::{Alarm, Answer, BoxedTask, Event, News, Outcome, Reach, TaskId};
-use crate::schedule::Action;
+use crate::observe::{Event, Outcome};
+use crate::runtime::{Alarm, BoxedTask, CellId, Membership, SchedulerChange, StopMode};
+use crate::schedule::{Action, Attempts, Next};
 use crate::time::{Now, Time};
-use crate::wheel::Id;
 
-impl Job {
-    /// An attempt has a permit. Settles its terms, and returns whether it may start.
-    pub(super) fn begin(self: &Arc<Job>, terms: &mut Terms) -> bool {
-        self.update_at(None, |record, now| {
-            self.follow_pause(record, now);
-            let flight = record.flights.get(terms.number);
-            if flight.leg == Leg::Queued {
-                return record.begin_run(terms, now);
-            }
-            if record.stopping {
-                record.give_up_retrying(terms.number);
-                return false;
-            }
-            if record.plan.is_paused() {
-                (flight.leg, flight.task) = (Leg::Held, self.submit(*terms, Time::NEVER, now));
-                return false;
-            }
-            record.begin_attempt(terms, now);
-            true
-        })
+impl Alarm for Job {
+    fn start(self: Arc<Job>, cell: CellId, steady: Time) -> Option<BoxedTask> {
+        // A plan that needs the wall clock reads it itself.
+        let now = Now { steady, offset: 0 };
+        let start = self.update_at(Some(now), |state, now| {
+            // The alarm was unset for this call. Only a change that adds an attempt sets it again.
+            state.is_alarm_set = !state.pending().is_empty();
+            (state.life == Life::Live).then(|| self.follow_pause(state, now))?;
+            let run = state.next_attempt(now)?;
+            state.running.add(RunningAttempt {
+                number: run.number,
+                cell,
+                is_aborting: false,
+                may_repeat: true,
+            });
+            let timeout = state.plan.policy().timeout;
+            let times_out = timeout.map_or(Time::NEVER, |timeout| now.steady + timeout);
+            Some(Start { run, times_out })
+        });
+        if start.is_none() {
+            self.shard.end_attempt(self.membership(), None, None);
+        }
+        Some(Work::task(self, start?))
     }
 
-    /// An attempt that began has ended.
-    pub(super) fn end(self: &Arc<Job>, task: Id, terms: &Terms, outcome: Outcome) {
-        let mut record = self.record.lock();
-        // The usual case, which is worth not reading the clocks for.
-        if !outcome.is_failure()
-            && let Some(wake) = record.plan.end_if_timeless()
-        {
-            record.flights.remove(terms.number);
-            record.alarm_at = wake.time;
-            return self.shard.at_desk(|desk| {
-                desk.finish(task, &outcome);
-                desk.set_alarm(record.alarm, wake, Answer::Runner, self.sequence);
-            });
-        }
-        self.shard.at_desk(|desk| desk.finish(task, &outcome));
-        let (delay, report) = self.apply(&mut record, None, |record, now| {
-            let is_failure = outcome.is_failure();
-            let delay = is_failure
-                .then(|| self.retry(record, terms, outcome, now))
-                .flatten();
-            if delay.is_none() {
-                record.flights.remove(terms.number);
-                record.plan.end(now);
+    fn ring(self: Arc<Job>) {
+        self.update_at(None, |_, _| ());
+    }
+
+    fn notify(self: Arc<Job>, change: SchedulerChange) -> bool {
+        match change {
+            SchedulerChange::PausedOrResumed => self.update(|_, _| ()),
+            SchedulerChange::ClockSteppedBack(step) => {
+                self.update(|state, now| state.plan.step_back(step, now));
             }
-            delay
+            SchedulerChange::GroupAborted => return self.stop_alone(StopMode::Abort),
+            SchedulerChange::Draining if self.is_one_shot_to_come() => {}
+            SchedulerChange::Draining | SchedulerChange::Closing => {
+                return self.stop_alone(StopMode::Cancel);
+            }
+        }
+        false
+    }
+
+    fn membership(&self) -> Option<&Membership> {
+        self.membership.as_deref()
+    }
+
+    fn prefetch(&self) -> usize {
+        self.sequence as usize | self.work.prefetch()
+    }
+}
+
+impl AttemptOwner for Job {
+    fn on_abort(&self, run: &RunId) {
+        if let Some(attempt) = self.state.lock().running.get(run.number) {
+            (attempt.is_aborting, attempt.may_repeat) = (true, false);
+        }
+    }
+
+    fn on_end(self: &Arc<Job>, run: &RunId, result: AttemptResult) {
+        let mut state = self.state.lock();
+        let attempt = state.running.remove(run.number);
+        // After most runs the next slot is known already, and the clocks need not be read.
+        let has_succeeded = result.outcome == Outcome::Succeeded;
+        let next_slot = has_succeeded
+            .then(|| state.plan.end_if_timeless())
+            .flatten();
+        let alarm = next_slot.map(|slot| (state.alarm, slot));
+        (self.shard).end_attempt(self.membership(), Some(&result.outcome), alarm);
+        if alarm.is_some() {
+            state.is_alarm_set = true;
+            return state.note_end(Next::Done);
+        }
+        let (next, report) = self.apply(&mut state, None, |state, now| {
+            state.follow_attempt(*run, result, attempt.may_repeat, now)
         });
-        drop(record);
-        if let Some(delay) = delay {
-            self.shard.hub.events.emit(|| Event::Retrying {
+        drop(state);
+        if let Next::Retry(delay) = next {
+            self.shard.shared.observers.emit(|| Event::Retrying {
                 name: self.name().cloned(),
-                run: terms.number,
-                attempt: terms.attempt + 1,
+                run: run.number,
+                attempt: run.attempts.number().saturating_add(1),
                 delay,
             });
         }
         self.deliver(report);
     }
+}
 
-    /// Notes a failed attempt, and returns the delay before the next if there is one.
-    fn retry(
-        self: &Arc<Job>,
-        record: &mut Record,
-        failed: &Terms,
-        outcome: Outcome,
-        now: Now,
-    ) -> Option<Duration> {
-        let flight = record.flights.get(failed.number);
-        let retry = record.plan.policy().retry;
-        let retry = retry.filter(|_| flight.leg == Leg::Running && !record.stopping);
-        let delay = {
-            let ended = failed.attempt - 1;
-            let mut attempts = crate::schedule::Attempts {
-                ended,
-                failed: ended,
-                crashed: 0,
-            };
-            attempts
-                .end(crate::schedule::Exit::Failed, retry, true)
-                .delay()
-        };
-        if let Some(delay) = delay {
-            let next = Terms {
-                attempt: failed.attempt + 1,
-                ..*failed
-            };
-            (flight.leg, flight.task) =
-                (Leg::BackingOff, self.submit(next, now.steady + delay, now));
+impl Job {
+    /// Ends the runs that are not running, and aborts the others if `mode` says so. Returns whether
+    /// any has ended.
+    pub(super) fn stop_runs(&self, state: &mut JobState, mode: StopMode) -> bool {
+        let pending = state
+            .cold
+            .as_mut()
+            .map(|cold| std::mem::take(&mut cold.pending));
+        let pending = pending.unwrap_or_default();
+        for attempt in &pending {
+            self.shard.count_cancelled(self.membership());
+            state.give_up(attempt);
         }
-        let rare = record.rare();
-        rare.failures += u64::from(delay.is_none());
-        rare.last_failure = Some(outcome);
-        delay
-    }
-
-    /// Ends the runs that are not running, and aborts the others if `reach` says so. Returns
-    /// whether any has ended.
-    pub(super) fn stop_flights(&self, record: &mut Record, reach: Reach) -> bool {
-        let before = record.flights.all().len();
-        for index in (0..before).rev() {
-            let flight = &mut record.flights.all()[index];
-            let (number, id, leg) = (flight.number, flight.task, flight.leg);
-            let has_begun = matches!(leg, Leg::Running | Leg::Aborting);
-            if !has_begun && self.shard.at_desk(|desk| desk.withdraw(id)) {
-                match leg {
-                    Leg::Queued => record.unqueue(number),
-                    _ => record.give_up_retrying(number),
-                }
-            } else if reach == Reach::Abort {
-                // If a runner has the task and has not begun it, this takes effect at its first
-                // `Pending`.
-                flight.leg = if has_begun { Leg::Aborting } else { leg };
-                let sequence = self.sequence;
-                self.shard.interrupt(TaskId { sequence, id });
-            }
+        for attempt in state
+            .running
+            .all()
+            .iter_mut()
+            .filter(|_| mode == StopMode::Abort)
+        {
+            (attempt.is_aborting, attempt.may_repeat) = (true, false);
+            self.shard.abort_attempt(attempt.cell);
         }
-        record.flights.all().len() < before
+        !pending.is_empty()
     }
 }
 
-impl Record {
-    #[inline]
-    fn begin_run(&mut self, terms: &mut Terms, now: Now) -> bool {
+impl JobState {
+    /// The index of the pending attempt that comes first. A retry waits for the end of a pause.
+    pub(super) fn next_pending(&self) -> Option<usize> {
+        let pending = self.pending().iter().enumerate();
+        let allowed =
+            pending.filter(|(_, attempt)| attempt.run.is_none() || !self.plan.is_paused());
+        allowed
+            .min_by_key(|(_, attempt)| attempt.due)
+            .map(|(index, _)| index)
+    }
+
+    /// Takes the attempt that a free permit should go to.
+    fn next_attempt(&mut self, now: Now) -> Option<RunId> {
+        match self
+            .next_pending()
+            .filter(|&index| self.pending()[index].due <= now.steady)
+        {
+            Some(index) => self
+                .cold()
+                .pending
+                .remove(index)
+                .run
+                .or_else(|| self.begin_run(now)),
+            None => match self.plan.poll(now).0 {
+                Action::Queue(_) => self.begin_run(now),
+                _ => None,
+            },
+        }
+    }
+
+    /// Starts the plan's queued run, unless it is too late for that.
+    fn begin_run(&mut self, now: Now) -> Option<RunId> {
         let may_start = !(self.stopping || self.plan.is_paused());
         let Some(slot) = may_start.then(|| self.plan.start(now)).flatten() else {
-            self.unqueue(terms.number);
-            return false;
+            self.plan.unqueue();
+            return None;
         };
-        terms.slot = slot;
         self.last_run = now.steady.nanos() as i64;
-        self.begin_attempt(terms, now);
-        true
+        Some(RunId {
+            slot,
+            number: self.plan.runs(),
+            attempts: Attempts::default(),
+        })
     }
 
-    #[inline]
-    fn begin_attempt(&mut self, terms: &mut Terms, now: Now) {
-        self.flights.get(terms.number).leg = Leg::Running;
-        let timeout = self.plan.policy().timeout;
-        terms.times_out = timeout.map_or(Time::NEVER, |timeout| now.steady + timeout);
-    }
-
-    fn unqueue(&mut self, number: u64) {
-        self.flights.remove(number);
-        self.plan.unqueue();
-    }
-
-    fn give_up_retrying(&mut self, number: u64) {
-        self.flights.remove(number);
-        self.plan.abandon();
-        self.rare().failures += 1;
-    }
-
-    /// The alarm has gone off, though it may have been set again since.
-    #[inline]
-    fn note_alarm(&mut self, now: Now) {
-        self.alarm_at = if self.alarm_has_passed(now) {
-            Time::NEVER
-        } else {
-            Record::UNKNOWN
-        };
-    }
-}
-
-impl Alarm for Job {
-    fn ring(self: Arc<Job>, now: Now) {
-        self.update_at(Some(now), Record::note_alarm);
-    }
-
-    fn run(self: Arc<Job>, task: Id, steady: Time) -> Option<BoxedTask> {
-        let mut terms = Terms::first(0);
-        // A plan that needs the wall clock reads it itself.
-        let now = Now { steady, offset: 0 };
-        let has_begun = self.update_at(Some(now), |record, now| {
-            record.note_alarm(now);
-            self.follow_pause(record, now);
-            let Action::Queue(_) = record.plan.poll(now).0 else {
-                return false;
-            };
-            terms.number = record.plan.runs() + 1;
-            record.flights.add(terms.number, task);
-            record.begin_run(&mut terms, now)
-        });
-        has_begun.then(|| Work::prepare(self, terms))
-    }
-
-    fn tell(self: Arc<Job>, news: News) -> bool {
-        match news {
-            News::PausedOrResumed => self.update(|_, _| ()),
-            News::SteppedBack(step) => self.update(|record, now| record.plan.step_back(step, now)),
-            News::Draining if self.is_one_shot_to_come() => {}
-            News::Draining | News::Closing => return self.stop_alone(Reach::Cancel),
+    /// Schedules the next attempt at a run, or ends the run.
+    fn follow_attempt(
+        &mut self,
+        mut run: RunId,
+        result: AttemptResult,
+        may_repeat: bool,
+        now: Now,
+    ) -> Next {
+        let retry = self.plan.policy().retry;
+        let next = (run.attempts).end(result.exit(), retry, may_repeat && !self.stopping);
+        if result.outcome.is_failure() {
+            self.cold().last_failure = Some(result.outcome);
         }
-        false
+        match next.delay() {
+            Some(delay) => self.cold().pending.push(PendingAttempt {
+                due: now.steady + delay,
+                run: Some(run),
+            }),
+            None => {
+                self.plan.end(now);
+                self.note_end(next);
+            }
+        }
+        next
+    }
+
+    fn give_up(&mut self, attempt: &PendingAttempt) {
+        let Some(run) = attempt.run else {
+            return self.plan.unqueue();
+        };
+        self.plan.abandon();
+        self.note_end(if run.attempts.any_failed() {
+            Next::Failed
+        } else {
+            Next::Aborted
+        });
+    }
+
+    fn note_end(&mut self, end: Next) {
+        if end == Next::Failed {
+            self.cold().failures += 1;
+        }
+        if let Some(cold) = &mut self.cold {
+            cold.has_failed = end == Next::Failed;
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::Job;
-use super::record::Record;
+use super::state::JobState;
 use crate::runtime::Engine;
 use crate::schedule::{Readable, Schedule};
 use crate::time::{Deadline, Now, Time};
@@ -25,7 +25,7 @@ pub enum State {
     Queued,
     /// A run holds a permit.
     Running,
-    /// The job or its scheduler is paused. A run from before may still be going on.
+    /// The job, its group or its scheduler is paused. A run from before may still be going on.
     Paused,
     /// It will never run again.
     Finished,
@@ -34,13 +34,36 @@ pub enum State {
 /// A snapshot of one job.
 ///
 /// It displays as one line, and [`Status::table`] lays out many. With the `serde` feature it
-/// serializes, with the schedule as text and times in RFC 3339.
+/// serializes, with the schedule as text and times in RFC 3339. That leaves out `id`, `until` and
+/// `runs_left`, and `group`, `priority` and `has_failed` unless they are set.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Status {
+    /// Tells it from the other jobs of its scheduler, for
+    /// [`get_by_id`](crate::Scheduler::get_by_id).
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub id: u64,
     /// The name that it was given.
     pub name: Option<String>,
+    /// Its group.
+    #[cfg_attr(
+        feature = "serde",
+        serde(skip_serializing_if = "serialize::is_default")
+    )]
+    pub group: Option<String>,
+    /// Its priority.
+    #[cfg_attr(
+        feature = "serde",
+        serde(skip_serializing_if = "serialize::is_default")
+    )]
+    pub priority: i16,
+    /// The time after which it has no slot.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub until: Option<SystemTime>,
+    /// How many more runs [`times`](crate::JobBuilder::times) allows.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub runs_left: Option<u64>,
     /// Its schedule.
     #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::text"))]
     pub schedule: Schedule,
@@ -59,6 +82,12 @@ pub struct Status {
     pub failures: u64,
     /// Slots that a policy has dropped.
     pub skipped: u64,
+    /// Whether its latest run to end has failed.
+    #[cfg_attr(
+        feature = "serde",
+        serde(skip_serializing_if = "serialize::is_default")
+    )]
+    pub has_failed: bool,
     /// How the latest attempt to fail did so.
     pub last_error: Option<String>,
     /// The moment of the snapshot, which the display counts from.
@@ -68,33 +97,43 @@ pub struct Status {
 
 impl Job {
     pub(crate) fn status(self: &Arc<Job>) -> Status {
-        self.update_at(Some(self.shard.hub.now()), |record, now| {
-            self.status_of(record, now)
+        self.update_at(Some(self.shard.shared.now()), |job, now| {
+            self.status_of(job, now)
         })
     }
 
     /// Every job that has neither ended nor been replaced, oldest first.
     pub(crate) fn list(engine: &Engine) -> Vec<Status> {
-        let now = engine.hub.now();
-        let downcast = |alarm| Arc::<dyn Any + Send + Sync>::downcast::<Job>(alarm).ok();
+        let now = engine.shared.now();
         let status = |job: Arc<Job>| {
-            job.update_at(Some(now), |record, now| {
-                let is_listed = record.is_live() && !record.replaced;
-                is_listed.then(|| (job.sequence, job.status_of(record, now)))
+            job.update_at(Some(now), |state, now| {
+                let is_listed = state.is_live() && !state.replaced;
+                is_listed.then(|| job.status_of(state, now))
             })
         };
         // Working through each chunk before taking the next leaves the shard's lock mostly free.
-        let mut jobs = Vec::from_iter(engine.alarms().filter_map(|alarm| status(downcast(alarm)?)));
-        jobs.sort_unstable_by_key(|&(sequence, _)| sequence);
-        jobs.into_iter().map(|(_, status)| status).collect()
+        let mut jobs = Vec::from_iter(Job::all(engine).filter_map(status));
+        jobs.sort_unstable_by_key(|status| status.id);
+        jobs
     }
 
-    fn status_of(self: &Arc<Job>, record: &mut Record, now: Now) -> Status {
-        self.catch_up(record, now);
-        let (is_running, plan) = (record.flights.any_running(), &record.plan);
+    pub(crate) fn find(engine: &Engine, id: u64) -> Option<Arc<Job>> {
+        Job::all(engine).find(|job| job.sequence == id)
+    }
+
+    fn all(engine: &Engine) -> impl Iterator<Item = Arc<Job>> {
+        let downcast = |alarm| Arc::<dyn Any + Send + Sync>::downcast::<Job>(alarm).ok();
+        engine.alarms().filter_map(move |alarm| downcast(alarm))
+    }
+
+    fn status_of(self: &Arc<Job>, job: &mut JobState, now: Now) -> Status {
+        self.catch_up(job, now);
+        let (is_running, plan) = (!job.running.is_empty(), &job.plan);
+        let membership = self.membership.as_deref();
+        let group = membership.and_then(|membership| membership.group.as_ref());
         let state = match () {
-            () if !record.is_live() => State::Finished,
-            () if plan.is_paused() => State::Paused,
+            () if !job.is_live() => State::Finished,
+            () if plan.is_paused() || group.is_some_and(|group| group.is_paused()) => State::Paused,
             () if is_running => State::Running,
             () if plan.in_flight() => State::Queued,
             () => State::Idle,
@@ -103,18 +142,24 @@ impl Job {
             .next_due()
             .filter(|_| !matches!(state, State::Finished | State::Paused));
         let last_run =
-            (plan.runs() > 0).then_some(Deadline::steady(Time::from_nanos(record.last_run.into())));
-        let rare = record.rare.as_deref();
+            (plan.runs() > 0).then_some(Deadline::steady(Time::from_nanos(job.last_run.into())));
+        let cold = job.cold.as_deref();
         Status {
+            id: self.sequence,
             name: self.name().map(|name| name.to_string()),
+            group: group.map(|group| group.name.to_string()),
+            priority: membership.map_or(0, |membership| membership.priority),
+            until: plan.policy().until.map(|until| now.show(Some(until))),
+            runs_left: (plan.policy().times).map(|times| times.saturating_sub(plan.runs())),
+            has_failed: cold.is_some_and(|cold| cold.has_failed),
             schedule: plan.schedule().clone(),
             state,
             next_run: next_run.map(|time| now.show(Some(time))),
             last_run: last_run.map(|time| now.show(Some(time))),
             runs: plan.runs(),
-            failures: rare.map_or(0, |rare| rare.failures),
+            failures: cold.map_or(0, |cold| cold.failures),
             skipped: plan.skipped(),
-            last_error: rare.and_then(|rare| Some(rare.last_failure.as_ref()?.to_string())),
+            last_error: cold.and_then(|cold| Some(cold.last_failure.as_ref()?.to_string())),
             taken: now.show(None),
         }
     }
@@ -231,6 +276,10 @@ mod serialize {
     use std::time::SystemTime;
 
     use serde::ser::{Error, Serialize, Serializer};
+
+    pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+        *value == T::default()
+    }
 
     pub(super) fn text<S: Serializer>(value: &super::Schedule, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(value)

@@ -1,65 +1,49 @@
-//! The engine: one driver, the runners and the clocks.
+//! The engine: it keeps time, and runs what is due.
 //!
-//! It knows two things. A *task* is a future that runs once. An *alarm* is a callback that can be
-//! set again and again, from which `job` builds recurring work.
+//! It knows two things. A *task* is a future that runs once. An *alarm* belongs to something that
+//! makes a new task each time the alarm comes up, such as a recurring job.
 //!
 //! ```text
-//! any thread ──▶ shard (wheels) ──driver──▶ dispatch (ready queue) ──▶ runners
-//!                  └────────────── already due ──▶┘
+//! any thread ──▶ shard ──driver──▶ dispatch ──runner──▶ poll
+//!                (wheels)          (ready queue,  ▲       │ Pending
+//!                  └─already due──▶ cells)        └─wake──┘
 //! ```
+//!
+//! The modules, each of which depends only on those after it: `engine`, `driver`, `runner`,
+//! `shard`, `group`, `shared`, `dispatch`, `current`, `task`, `clock`. The traits in `alarm` are
+//! how `job` plugs in.
 //!
 //! # Locks
 //!
-//! A thread takes them only in this order: registry, job, dispatch, shard. The locks of the wall
-//! clock and of the waiters are held with no other taken after them. Under none of these is a
-//! user's future polled or dropped, or a user's waker woken.
+//! A thread takes them only in this order: registry, job, shard, dispatch. No lock is taken under
+//! any other, such as the wall clock's. Under none of them is a user's future polled or dropped,
+//! or a user's waker woken.
 
-mod alarms;
-mod claim;
-mod desk;
+mod alarm;
+mod clock;
+mod current;
 mod dispatch;
 mod driver;
 mod engine;
-mod entry;
 mod error;
-mod events;
-mod holdings;
-mod host;
-mod hub;
-mod inside;
-#[cfg_attr(
-    not(all(feature = "precise-timing", target_os = "linux")),
-    path = "precise_fallback.rs"
-)]
-mod precise;
-mod ready;
+mod group;
+mod lifo;
 mod runner;
-mod running;
 mod sequence;
 mod shard;
-mod signal;
-mod stats;
-mod supervisor;
+mod shared;
 mod task;
-mod tasks;
-mod timer;
-mod timetable;
-mod waiters;
-mod wall_clock;
 
+pub use clock::WallClock;
 pub use error::JobError;
-pub use events::{Event, Outcome};
-pub use stats::Stats;
-pub use wall_clock::WallClock;
 
-pub(crate) use alarms::Answer;
-pub(crate) use claim::{Claim, Remote};
-pub(crate) use engine::{Engine, Settings};
-pub(crate) use host::Host;
-pub(crate) use hub::Hub;
-pub(crate) use inside::Inside;
-pub(crate) use shard::{Phase, Shard, TaskId};
-pub(crate) use task::{Alarm, BoxedTask, Label, News, Task};
-pub(crate) use tasks::Reach;
-pub(crate) use timer::Timer;
-pub(crate) use waiters::Goal;
+pub(crate) use alarm::{Alarm, FiredBy, SchedulerChange};
+pub(crate) use clock::{Timer, TokioRuntime};
+pub(crate) use current::{CellId, CurrentTask};
+pub(crate) use dispatch::{GroupKind, GroupSnapshot};
+pub(crate) use driver::Goal;
+pub(crate) use engine::Engine;
+pub(crate) use group::{GroupRef, Membership};
+pub(crate) use shard::{AlarmId, Phase, RawAbortHandle, RawJoinHandle, Shard, StopMode};
+pub(crate) use shared::{Settings, Shared};
+pub(crate) use task::{BoxedTask, Task};

@@ -10,17 +10,16 @@ const BLOCK: u64 = 64;
 /// Relaxed throughout: one counter has one order of changes, and that agrees with whatever else
 /// orders two submissions.
 #[derive(Default)]
-pub(super) struct Sequence(Padded<AtomicU64>);
+pub(crate) struct Sequence(Padded<AtomicU64>);
 
 impl Sequence {
-    pub(super) fn take(&self, count: u64) -> Range<u64> {
+    pub(crate) fn take(&self, count: u64) -> Range<u64> {
         let start = self.0.0.fetch_add(count, Ordering::Relaxed);
         start..start + count
     }
 
     /// The next number, from `block` as long as nobody has taken a later one.
-    #[inline]
-    pub(super) fn next(&self, block: &mut Range<u64>) -> u64 {
+    pub(crate) fn next(&self, block: &mut Range<u64>) -> u64 {
         let is_latest = self.0.0.load(Ordering::Relaxed) == block.end;
         if !is_latest || block.is_empty() {
             *block = self.take(if is_latest { BLOCK } else { 1 });

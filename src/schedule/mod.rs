@@ -14,7 +14,6 @@ mod describe;
 mod edits;
 #[cfg(feature = "cron")]
 mod error;
-#[allow(dead_code)]
 pub(crate) mod limits;
 mod options;
 #[cfg(feature = "cron")]

@@ -98,8 +98,8 @@ impl Plan {
     pub(crate) fn new(schedule: Schedule, policy: Policy, now: Now) -> Plan {
         let schedule = schedule.resolve(Deadline::steady(now.steady));
         let mut plan = Plan::with_no_slot(schedule, policy);
-        plan.find_first_slot(plan.policy().start_at, now);
         plan.extra = (plan.policy().immediately && !plan.is_past_until(now)).into();
+        plan.find_first_slot(plan.policy().start_at, now);
         plan
     }
 

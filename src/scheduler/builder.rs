@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 
-use super::{Front, Scheduler};
-use crate::runtime::{Engine, Host, Settings, WallClock};
+use super::{Inner, Scheduler};
+use crate::runtime::{Engine, Settings, TokioRuntime, WallClock};
 
 /// Configures a [`Scheduler`]. From [`Scheduler::builder`].
 #[derive(Clone, Debug, Default)]
@@ -80,14 +80,18 @@ impl Builder {
              or pass a handle to `Scheduler::builder().runtime(..)`",
         );
         let engine = Engine::start(Settings {
-            host: Host::new(runtime),
+            runtime: TokioRuntime::new(runtime),
             limit: self.limit.map_or(usize::MAX, NonZeroUsize::get),
             wall_clock: self.wall_clock.unwrap_or_default(),
             precise_timing: self.precise_timing,
             #[cfg(feature = "cron")]
             time_zone: self.time_zone.unwrap_or(jiff::tz::TimeZone::UTC),
         });
-        let registry = Arc::default();
-        Scheduler(Arc::new(Front { engine, registry }))
+        Scheduler(Arc::new(Inner {
+            engine,
+            registry: Arc::default(),
+            #[cfg(any(feature = "sqlite", feature = "postgres"))]
+            sources: Default::default(),
+        }))
     }
 }

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::task::coop;
 
-use crate::runtime::{Claim, JobError, Reach, Remote};
+use crate::runtime::{JobError, RawAbortHandle, RawJoinHandle, StopMode};
 use crate::time::Deadline;
 
 /// A job that runs once. Await it for the job's result.
@@ -29,14 +29,14 @@ use crate::time::Deadline;
 /// # }
 /// ```
 pub struct JobHandle<T> {
-    claim: Claim,
+    raw: RawJoinHandle,
     output: PhantomData<fn() -> T>,
 }
 
 impl<T> JobHandle<T> {
-    pub(super) fn new(claim: Claim) -> JobHandle<T> {
+    pub(super) fn new(raw: RawJoinHandle) -> JobHandle<T> {
         let output = PhantomData;
-        JobHandle { claim, output }
+        JobHandle { raw, output }
     }
 
     /// Stops the job in any state.
@@ -44,30 +44,30 @@ impl<T> JobHandle<T> {
     /// A job that has not started never does, and its future is dropped before this returns. A
     /// running job is dropped at its next `.await`, and the handle resolves after that.
     pub fn abort(&self) {
-        self.claim.stop(Reach::Abort);
+        self.raw.stop(StopMode::Abort);
     }
 
     /// Stops the job unless it has started. Returns `true` exactly when this call kept it from ever
     /// starting.
     pub fn cancel(&self) -> bool {
-        self.claim.stop(Reach::Cancel)
+        self.raw.stop(StopMode::Cancel)
     }
 
     /// Moves the job to an earlier or a later time, even if it is already queued for a permit.
     /// Returns `false` if it has started or ended.
     pub fn reset(&self, when: impl Into<Deadline>) -> bool {
-        self.claim.reset(when.into())
+        self.raw.reset(when.into())
     }
 
     /// Whether the job has ended, so that awaiting the handle would not wait.
     pub fn is_finished(&self) -> bool {
-        self.claim.is_finished()
+        self.raw.is_finished()
     }
 
     /// A handle that can be cloned, and can stop the job but not await it.
     #[must_use]
     pub fn abort_handle(&self) -> AbortHandle {
-        AbortHandle(self.claim.remote())
+        AbortHandle(self.raw.abort_handle())
     }
 
     /// Makes dropping the handle abort the job.
@@ -81,7 +81,7 @@ impl<T: 'static> Future for JobHandle<T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let budget = ready!(coop::poll_proceed(cx));
-        let result = ready!(self.claim.poll(cx.waker()));
+        let result = ready!(self.raw.poll(cx.waker()));
         budget.made_progress();
         Poll::Ready(result.map(|mut task| {
             let mut output = None;
@@ -101,17 +101,17 @@ impl<T> fmt::Debug for JobHandle<T> {
 
 /// Stops a job that runs once, from [`JobHandle::abort_handle`]. Dropping it does nothing.
 #[derive(Clone)]
-pub struct AbortHandle(Remote);
+pub struct AbortHandle(RawAbortHandle);
 
 impl AbortHandle {
     /// See [`JobHandle::abort`].
     pub fn abort(&self) {
-        self.0.stop(Reach::Abort);
+        self.0.stop(StopMode::Abort);
     }
 
     /// See [`JobHandle::cancel`].
     pub fn cancel(&self) -> bool {
-        self.0.stop(Reach::Cancel)
+        self.0.stop(StopMode::Cancel)
     }
 
     /// Whether the job has ended.

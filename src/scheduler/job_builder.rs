@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{ScheduleHandle, Scheduler};
 use crate::job::{self, Job, JobOutput, Name, Run, Work};
+use crate::runtime::Membership;
 use crate::schedule::{Overlap, Policy, Schedule, job_options};
 
 /// A job's options, from [`Scheduler::job`].
@@ -36,15 +37,21 @@ pub struct JobBuilder<'a> {
     name: Option<Arc<str>>,
     schedule: Schedule,
     policy: Policy,
+    membership: Membership,
 }
 
 impl<'a> JobBuilder<'a> {
-    pub(super) fn new(scheduler: &'a Scheduler, schedule: Schedule) -> JobBuilder<'a> {
+    pub(super) fn new(
+        scheduler: &'a Scheduler,
+        schedule: Schedule,
+        membership: Membership,
+    ) -> JobBuilder<'a> {
         JobBuilder {
             scheduler,
             name: None,
             schedule,
             policy: Policy::DEFAULT,
+            membership,
         }
     }
 
@@ -54,6 +61,18 @@ impl<'a> JobBuilder<'a> {
     /// new job starts nothing until then.
     pub fn name(mut self, name: impl AsRef<str>) -> Self {
         self.name = Some(name.as_ref().into());
+        self
+    }
+
+    /// Puts the job in a [group](Scheduler::group), under that group's limits.
+    pub fn group(mut self, name: impl AsRef<str>) -> Self {
+        self.membership.group = Some(self.scheduler.group_ref(name.as_ref()));
+        self
+    }
+
+    /// Sets which of the jobs that are due goes first. The default is 0, and higher goes first.
+    pub fn priority(mut self, priority: i16) -> Self {
+        self.membership.priority = priority;
         self
     }
 
@@ -132,13 +151,20 @@ impl<'a> JobBuilder<'a> {
     }
 
     fn start(self, work: Work) -> ScheduleHandle {
-        let front = &self.scheduler.0;
+        let inner = &self.scheduler.0;
         let name = self.name.map(|text| Name {
             text,
-            registry: Arc::clone(&front.registry),
-            stored: None,
+            registry: Arc::clone(&inner.registry),
         });
-        let shard = front.engine.local_shard();
-        ScheduleHandle(Job::spawn(shard, name, self.schedule, self.policy, work))
+        let shard = inner.engine.local_shard();
+        let membership = self.membership.unless_default();
+        ScheduleHandle(Job::spawn(
+            shard,
+            name,
+            membership,
+            self.schedule,
+            self.policy,
+            work,
+        ))
     }
 }

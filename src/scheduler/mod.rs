@@ -1,12 +1,13 @@
-//! The front door: the scheduler, its builders and its handles.
+//! The public interface: the scheduler, its builders and its handles.
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod attempts;
 mod builder;
+mod group;
 mod handle;
 mod job_builder;
 mod schedule_handle;
 mod shutdown;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod stored;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,13 +16,15 @@ use std::time::Duration;
 use futures::Stream;
 
 pub use builder::Builder;
+pub use group::{Group, GroupStatus};
 pub use handle::{AbortHandle, AbortOnDrop, JobHandle};
 pub use job_builder::JobBuilder;
 pub use schedule_handle::ScheduleHandle;
 pub use shutdown::ShutdownReport;
 
 use crate::job::{Job, JobOutput, Registry, Status};
-use crate::runtime::{Claim, Engine, Event, Stats};
+use crate::observe::{Event, Stats};
+use crate::runtime::{Engine, Membership, RawJoinHandle};
 use crate::schedule::Schedule;
 use crate::time::{Deadline, Time};
 
@@ -45,15 +48,17 @@ use crate::time::{Deadline, Time};
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Scheduler(Arc<Front>);
+pub struct Scheduler(Arc<Inner>);
 
 /// What the clones share. The driver does not hold it, and so learns when they are all gone.
-struct Front {
-    engine: Arc<Engine>,
+struct Inner {
+    engine: Engine,
     registry: Arc<Registry>,
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    sources: attempts::Sources,
 }
 
-impl Drop for Front {
+impl Drop for Inner {
     fn drop(&mut self) {
         self.engine.orphan();
     }
@@ -93,14 +98,23 @@ impl Scheduler {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
+        self.spawn_after_in(None, delay, future)
+    }
+
+    fn spawn_after_in<F>(
+        &self,
+        membership: Option<Membership>,
+        delay: Duration,
+        future: F,
+    ) -> JobHandle<F::Output>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
         let shard = self.0.engine.local_shard();
-        let now = shard.hub.host.now();
-        JobHandle::new(Claim::submit(
-            shard,
-            future,
-            Deadline::steady(now + delay),
-            now,
-        ))
+        let now = shard.shared.runtime().now();
+        let when = Deadline::steady(now + delay);
+        JobHandle::new(RawJoinHandle::spawn(shard, future, membership, when, now))
     }
 
     /// Runs `future` at `when`, and never earlier. A time in the past means now.
@@ -112,8 +126,27 @@ impl Scheduler {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
+        self.spawn_at_in(None, when.into(), future)
+    }
+
+    fn spawn_at_in<F>(
+        &self,
+        membership: Option<Membership>,
+        when: Deadline,
+        future: F,
+    ) -> JobHandle<F::Output>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
         let shard = self.0.engine.local_shard();
-        JobHandle::new(Claim::submit(shard, future, when.into(), Time::MIN))
+        JobHandle::new(RawJoinHandle::spawn(
+            shard,
+            future,
+            membership,
+            when,
+            Time::MIN,
+        ))
     }
 
     /// Calls `job` and runs its future once in every `period`, the first time one period from now.
@@ -196,12 +229,17 @@ impl Scheduler {
 
     /// Begins a job with a schedule, and perhaps a name, bounds, a timeout or retries.
     pub fn job(&self, schedule: impl Into<Schedule>) -> JobBuilder<'_> {
-        JobBuilder::new(self, schedule.into())
+        JobBuilder::new(self, schedule.into(), Membership::default())
     }
 
     /// The job with this name, unless it has ended or been cancelled.
     pub fn get(&self, name: &str) -> Option<ScheduleHandle> {
         self.0.registry.get(name).map(ScheduleHandle)
+    }
+
+    /// The job with this [`Status::id`], unless it has ended. This looks at every job.
+    pub fn get_by_id(&self, id: u64) -> Option<ScheduleHandle> {
+        Job::find(&self.0.engine, id).map(ScheduleHandle)
     }
 
     /// [Cancels](ScheduleHandle::cancel) the job with this name. `false` if there is none.
@@ -228,6 +266,16 @@ impl Scheduler {
         self.0.engine.set_paused(false);
     }
 
+    /// Whether it is [paused](Scheduler::pause).
+    pub fn is_paused(&self) -> bool {
+        self.0.engine.shared.is_paused()
+    }
+
+    /// The most jobs that it runs at once. `usize::MAX` means no limit.
+    pub fn max_concurrency(&self) -> usize {
+        self.0.engine.shared.settings.limit
+    }
+
     /// Counts over all jobs.
     pub fn stats(&self) -> Stats {
         self.0.engine.stats()
@@ -238,7 +286,7 @@ impl Scheduler {
     /// Jobs never wait for a listener. One that falls more than 4,096 events behind loses the
     /// oldest, and receives [`Event::Lagged`] in their place.
     pub fn events(&self) -> impl Stream<Item = Event> + Send + Unpin + use<> {
-        self.0.engine.hub.events.subscribe()
+        self.0.engine.shared.observers.subscribe()
     }
 }
 

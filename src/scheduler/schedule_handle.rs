@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::AbortOnDrop;
 use crate::job::{Job, Status};
-use crate::runtime::Reach;
+use crate::runtime::StopMode;
 use crate::schedule::Schedule;
 
 /// Controls a job with a schedule. Clones control the same job, and dropping them all detaches it.
@@ -18,14 +18,14 @@ pub struct ScheduleHandle(pub(crate) Arc<Job>);
 impl ScheduleHandle {
     /// Ends the schedule, and drops a run in progress at its next `.await`.
     pub fn abort(&self) {
-        self.0.stop(Reach::Abort);
+        self.0.stop(StopMode::Abort);
     }
 
     /// Ends the schedule. Nothing starts after this returns, not even a retry.
     ///
     /// A run in progress goes on, and is told through [`Run::stopping`](crate::Run::stopping).
     pub fn cancel(&self) {
-        self.0.stop(Reach::Cancel);
+        self.0.stop(StopMode::Cancel);
     }
 
     /// Whether the schedule and its last run have ended.

@@ -22,9 +22,14 @@ impl Scheduler {
     /// Waits until nothing is due, queued or running.
     ///
     /// Jobs that wait for a later time or for the end of a pause do not count, and neither does
-    /// the job that calls this. On paused time, call it after `tokio::time::advance` to let the
+    /// the job that calls this. The due jobs of its store's workers do. On paused time, call it after `tokio::time::advance` to let the
     /// jobs that came due finish. Cancel safe.
     pub async fn idle(&self) {
+        // A source waits for its attempts, and the caller may be one of them.
+        #[cfg(any(feature = "sqlite", feature = "postgres"))]
+        if self.0.engine.shared.current_task().is_none() {
+            return self.idle_with_sources().await;
+        }
         self.0.engine.wait(Goal::Idle, None).await;
     }
 

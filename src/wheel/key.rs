@@ -16,6 +16,7 @@ const LIMIT: i128 = 1 << (127 - SEQUENCE_BITS);
 pub(crate) struct Key(Wide);
 
 impl Key {
+    pub(crate) const MIN: Key = Key::from_bits(i128::MIN);
     pub(crate) const MAX: Key = Key::from_bits(i128::MAX);
 
     #[inline]

@@ -66,6 +66,16 @@ impl Link {
     pub(crate) fn set_key(&mut self, key: Key) {
         self.key = key;
     }
+
+    /// Keeps an id in the room that a link needs only while it is in a wheel.
+    pub(crate) fn stash(&mut self, id: Id) {
+        debug_assert_eq!(self.level, UNLINKED);
+        self.position = id.0;
+    }
+
+    pub(crate) fn stashed(&self) -> Id {
+        Id(self.position)
+    }
 }
 
 pub(crate) struct Wheel {

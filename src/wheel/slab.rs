@@ -11,9 +11,17 @@ const NONE: u16 = u16::MAX;
 /// Names a value in a `Slab`. Ids are reused, so a holder that may outlive the value also
 /// checks the sequence number in its `Key`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Id(u32);
+pub(crate) struct Id(pub(super) u32);
 
 impl Id {
+    /// The id of the first value in a new slab, and the least of all.
+    pub(crate) const FIRST: Id = Id(0);
+
+    /// The next greater id, for the end of a range.
+    pub(crate) fn next(self) -> Id {
+        Id(self.0 + 1)
+    }
+
     #[inline]
     pub(crate) fn to_bits(self) -> u64 {
         self.0.into()
@@ -152,6 +160,14 @@ impl<T> Slab<T> {
         }
     }
 
+    pub(crate) fn get_mut(&mut self, id: Id) -> Option<&mut T> {
+        let (index, offset) = id.split();
+        match self.chunks.get_mut(index)?.cells.get_mut(offset)? {
+            Cell::Full(value) => Some(value),
+            Cell::Vacant { .. } => None,
+        }
+    }
+
     /// The values of one chunk, or `None` past the last. Walking chunk by chunk lets a caller
     /// release its lock in between, and still meets every value that stays for the whole walk.
     pub(crate) fn chunk(&self, index: usize) -> Option<impl Iterator<Item = (Id, &T)>> {
@@ -180,10 +196,6 @@ impl<T> Index<Id> for Slab<T> {
 impl<T> IndexMut<Id> for Slab<T> {
     #[inline]
     fn index_mut(&mut self, id: Id) -> &mut T {
-        let (index, offset) = id.split();
-        match &mut self.chunks[index].cells[offset] {
-            Cell::Full(value) => value,
-            Cell::Vacant { .. } => unreachable!("used after removal"),
-        }
+        self.get_mut(id).expect("used after removal")
     }
 }

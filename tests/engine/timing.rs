@@ -127,7 +127,7 @@ async fn no_more_than_the_limit_run_and_the_queued_cost_no_task() {
     let log = Log::new();
     let jobs = Vec::from_iter((0..999).map(|_| scheduler.spawn(log.slow_job((), secs(3)))));
     log.past(0).await;
-    assert_eq!(alive_tasks(), 1 + 3);
+    assert_eq!(alive_tasks(), 2, "the driver and one runner");
     join_all(jobs).await;
     assert_eq!(
         log.seconds(),

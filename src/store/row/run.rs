@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Entry, Row, count, increment};
-use crate::job::Identity;
+use crate::job::AttemptInfo;
 use crate::schedule::{Action, Attempts, Edit};
 use crate::store::micros::Micros;
 use crate::store::random;
@@ -83,11 +83,18 @@ impl Row {
     }
 
     /// Claims the run in flight, and says which attempt this is.
-    pub(in crate::store) fn lease(&mut self, now: Micros, length: Duration) -> Identity {
+    pub(in crate::store) fn lease(&mut self, now: Micros, length: Duration) -> AttemptInfo {
         let progress = &mut self.progress;
         progress.lease = Some(self.revision);
         (progress.leased_at, progress.lease_until) = (Some(now), Some(now + length));
-        Identity {
+        AttemptInfo {
+            name: self.name.as_str().into(),
+            handler: self.definition.handler.as_str().into(),
+            group: None,
+            priority: 0,
+            late: Duration::ZERO,
+            timeout: None,
+            metadata: Default::default(),
             job: self.id as u64,
             slot: Deadline::wall(progress.run_slot.unwrap_or(now).time()),
             number: count(progress.runs),

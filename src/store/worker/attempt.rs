@@ -7,9 +7,8 @@ use std::task::{Poll, ready};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::INSIDE;
 use super::handler::{Call, Kept};
-use crate::job::{AttemptResult, Work};
+use crate::job::AttemptResult;
 use crate::sync::Mutex;
 use crate::{JobOutput, Outcome, Run};
 
@@ -93,15 +92,7 @@ impl Attempt {
         was_waiting
     }
 
-    pub(super) fn work(&self, call: Call, worker: i64) -> Work {
-        let mut parts = Some((self.clone(), call));
-        Work::new::<false, _, _>(move |run: &dyn Fn() -> Run| {
-            let (attempt, call) = parts.take().expect("a one-shot with no retry starts once");
-            INSIDE.scope(worker, attempt.run(call, run()))
-        })
-    }
-
-    async fn run(self, call: Call, run: Run) -> AttemptResult {
+    pub(super) async fn run(self, call: Call, run: Run) -> AttemptResult {
         let started = Instant::now();
         if started >= self.good_until() || !self.leave_waiting(Stage::Started(started)) {
             return Outcome::Aborted.into();

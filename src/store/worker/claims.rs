@@ -12,10 +12,10 @@ use tokio::time::Instant;
 use super::attempt::{Attempt, Stage};
 use super::handler::{Call, Kept, storable};
 use super::{POLL, Setup};
-use crate::job::{Identity, Name, Registry};
+use crate::Outcome;
+use crate::job::{AttemptHandle, AttemptInfo, AttemptResult};
 use crate::store::row::Row;
 use crate::store::timing::Timing;
-use crate::{Outcome, ScheduleHandle};
 
 /// A claim that has not started by then is handed back, for a worker that has room. This also
 /// bounds how long an edit to its job goes unnoticed.
@@ -38,7 +38,7 @@ pub(super) struct Lease {
 /// A claim that is yet to be started.
 pub(super) struct Grant {
     pub(super) lease: Lease,
-    pub(super) identity: Identity,
+    pub(super) identity: AttemptInfo,
     pub(super) call: Call,
     pub(super) late: Duration,
 }
@@ -46,7 +46,7 @@ pub(super) struct Grant {
 struct Active {
     lease: Lease,
     attempt: Attempt,
-    job: ScheduleHandle,
+    job: AttemptHandle,
     claimed: Instant,
 }
 
@@ -68,15 +68,13 @@ pub(super) struct RunResult {
 }
 
 /// Yields a claim's name when its job has ended.
-type Ending = Pin<Box<dyn Future<Output = Arc<str>> + Send + Sync>>;
+type Ending = Pin<Box<dyn Future<Output = (Arc<str>, Option<AttemptResult>)> + Send + Sync>>;
 
 #[derive(Default)]
 pub(super) struct Claims {
     active: HashMap<Arc<str>, Active>,
     ending: FuturesUnordered<Ending>,
     ended: VecDeque<Ended>,
-    /// Keeps the names of stored jobs apart from those in the scheduler's own registry.
-    registry: Arc<Registry>,
     /// Attempts that have ended promptly since the last survey.
     prompt: usize,
 }
@@ -100,33 +98,33 @@ impl Claims {
     pub(super) fn start(&mut self, grant: Grant, good_until: Instant, setup: &Setup) {
         let name: Arc<str> = grant.lease.row.name.as_str().into();
         let attempt = Attempt::new(good_until);
-        let job = setup.scheduler.spawn_stored(
-            Name {
-                text: Arc::clone(&name),
-                registry: Arc::clone(&self.registry),
-                stored: Some(Box::new(grant.identity)),
-            },
-            grant.late,
-            grant.lease.timing.policy.timeout,
-            attempt.work(grant.call, setup.id),
+        let info = AttemptInfo {
+            late: grant.late,
+            timeout: grant.lease.timing.policy.timeout,
+            ..grant.identity
+        };
+        let (own, call, worker) = (attempt.clone(), grant.call, setup.id);
+        let (sender, ended) = tokio::sync::oneshot::channel();
+        let job = setup.scheduler.spawn_attempt(
+            info,
+            move |run| super::INSIDE.scope(worker, own.run(call, run)),
+            |result| _ = sender.send(result),
         );
         let active = Active {
             lease: grant.lease,
             attempt,
-            job: job.clone(),
+            job,
             claimed: Instant::now(),
         };
         self.active.insert(Arc::clone(&name), active);
-        self.ending.push(Box::pin(async move {
-            job.finished().await;
-            name
-        }));
+        self.ending
+            .push(Box::pin(async move { (name, ended.await.ok().flatten()) }));
     }
 
     /// Waits until an attempt has ended. Cancel safe.
     pub(super) async fn next_end(&mut self) {
         match self.ending.next().await {
-            Some(name) => self.note_end(&name),
+            Some((name, result)) => self.note_end(&name, result),
             None => std::future::pending().await,
         }
     }
@@ -138,7 +136,7 @@ impl Claims {
         }
     }
 
-    fn note_end(&mut self, name: &str) {
+    fn note_end(&mut self, name: &str, end: Option<AttemptResult>) {
         let Some(active) = self.active.remove(name) else {
             return;
         };
@@ -146,7 +144,7 @@ impl Claims {
         if let Stage::Ended { started, ended } = active.attempt.stage() {
             self.prompt += usize::from(ended <= active.claimed + PROMPT);
             let value = active.attempt.take_value();
-            let outcome = match active.job.0.last_failure() {
+            let outcome = match end.map(|end| end.outcome) {
                 Some(Outcome::Failed(error)) => Outcome::Failed(storable(&error).into()),
                 Some(Outcome::Panicked(panic)) => Outcome::Panicked(storable(&panic).into()),
                 Some(outcome) => outcome,
@@ -271,6 +269,6 @@ impl Claims {
 impl Active {
     fn ask_to_stop(&self) {
         self.attempt.withdraw();
-        self.job.cancel();
+        self.job.stop();
     }
 }

@@ -186,7 +186,10 @@ impl<'a> Driver<'a> {
         }
         let stats = scheduler.stats();
         let is_moving = std::mem::replace(&mut self.ends_seen, ends(&stats)) != self.ends_seen;
-        let free = scheduler.limit().saturating_sub(stats.running);
+        let free = scheduler
+            .max_concurrency()
+            .min(usize::MAX >> 3)
+            .saturating_sub(stats.running);
         // In-memory jobs may take each permit as it comes free. A claim can still join their queue.
         let soon = (free + survey.prompt).max((is_moving && stats.queued > 0).into());
         let most = MAX_BATCH.min(MAX_HELD.saturating_sub(self.claims.len()));
@@ -213,7 +216,7 @@ impl<'a> Driver<'a> {
             self.claims.ask_to_stop(name);
         }
         for event in report.events {
-            setup.scheduler.emit(event);
+            setup.scheduler.observers().emit(|| event);
         }
         self.last_batch = report.grants.len();
         for grant in report.grants {

@@ -1,0 +1,142 @@
+//! The dispatch as the driver uses it.
+
+use super::{Checkout, Dispatch, Help, Ticket};
+use crate::time::Time;
+use crate::wheel::Key;
+
+/// What the driver has taken from the wheels in one turn.
+pub(crate) struct Collected {
+    /// In order.
+    pub(crate) tickets: Vec<Ticket>,
+    /// Those that a step of the wall clock has made due.
+    pub(crate) overdue: Vec<Ticket>,
+    /// Everything before this has been collected.
+    pub(crate) gate: Key,
+    /// When the wheels need the driver again.
+    pub(crate) next_visit: Time,
+}
+
+/// What is going on at the end of a turn.
+#[derive(Clone, Copy)]
+pub(crate) struct Activity {
+    pub(crate) running: usize,
+    pub(crate) has_free_permit: bool,
+    /// Something is due, and not paused.
+    pub(crate) has_queued: bool,
+    pub(crate) is_paused: bool,
+    /// Something changed during the turn, so what the driver saw in the shards is out of date.
+    pub(crate) is_unsettled: bool,
+    /// When the wheels need the driver again, with what was set during the turn.
+    pub(crate) next_visit: Time,
+    /// When the driver must wake. `Time::MIN` is at once, after a yield.
+    pub(crate) wake_at: Time,
+}
+
+impl Dispatch {
+    /// Returns the number of the turn.
+    pub(crate) fn begin_turn(&mut self) -> u64 {
+        let driver = &mut self.driver;
+        (driver.in_turn, driver.is_wanted, driver.announced) = (true, false, Key::MAX);
+        driver.turn += 1;
+        driver.turn
+    }
+
+    /// Queues what the driver has collected, and finds runners for it. The driver will wake by
+    /// `latest`, and wants to be woken once no more than `awaits_running` tasks are running.
+    pub(crate) fn end_turn(
+        &mut self,
+        collected: &mut Collected,
+        now: Time,
+        latest: Time,
+        awaits_running: Option<usize>,
+    ) -> Activity {
+        self.queue(collected);
+        self.gate = collected.gate.min(self.driver.announced);
+        if self.ready.groups.next_timer() <= now {
+            self.ready.groups.expire(now);
+            self.awaits.recheck_blocked();
+        }
+        let next_visit = collected.next_visit.min(self.driver.announced.deadline());
+        let next_timer = next_visit.min(self.ready.groups.next_timer()).min(latest);
+
+        let startable = match self.may_start() {
+            true => self.ready.len().min(self.cells.free_permits()),
+            false => 0,
+        };
+        let runnable = self.cells.woken() + startable + usize::from(self.may_lend());
+        let has_later_work = next_timer != Time::NEVER || self.cells.running() > 0;
+        let review = self.scaler.review(now, runnable, has_later_work);
+        self.call(Help {
+            runner: review.runner,
+            driver: false,
+        });
+        if !has_later_work && runnable == 0 {
+            self.dismiss_parked();
+        }
+
+        let is_unsettled = self.driver.is_wanted;
+        let turns_again = is_unsettled || review.hand_over || self.is_gated();
+        let wake_at = match turns_again {
+            true => Time::MIN,
+            false => next_timer.min(review.next),
+        };
+        let driver = &mut self.driver;
+        (driver.in_turn, driver.is_wanted) = (false, turns_again);
+        (driver.planned, driver.awaits_running) = (wake_at, awaits_running);
+        Activity {
+            running: self.cells.running(),
+            has_free_permit: self.cells.free_permits() > 0,
+            has_queued: !self.is_paused && self.ready.len() > 0,
+            is_paused: self.is_paused,
+            is_unsettled,
+            next_visit,
+            wake_at,
+        }
+    }
+
+    fn queue(
+        &mut self,
+        Collected {
+            tickets, overdue, ..
+        }: &mut Collected,
+    ) {
+        if !self.driver.withdrawn.is_empty() {
+            let mut withdrawn = std::mem::take(&mut self.driver.withdrawn);
+            withdrawn.sort_unstable();
+            for list in [&mut *tickets, &mut *overdue] {
+                list.retain(|ticket| withdrawn.binary_search(ticket).is_err());
+            }
+        }
+        if !self.awaits.is_empty() {
+            for &ticket in tickets.iter().chain(&*overdue) {
+                self.awaits.set_ticket(ticket.job(), Some(ticket));
+            }
+        }
+        for ticket in std::mem::take(overdue) {
+            self.ready.push_overdue(ticket);
+        }
+        self.ready.append(tickets);
+    }
+
+    pub(crate) fn end_driver(&mut self) {
+        (self.driver.has_ended, self.driver.in_turn) = (true, false);
+        self.dismiss_parked();
+    }
+
+    /// Once the driver has ended, returns the tasks that no runner has, for the caller to drop and
+    /// put back. There are any only if the runtime is shutting down.
+    pub(crate) fn take_abandoned(&mut self) -> Option<Vec<Checkout>> {
+        if !self.driver.has_ended {
+            return None;
+        }
+        for cell in self.cells.occupied() {
+            self.cells.wake(cell);
+        }
+        Some(std::iter::from_fn(|| self.cells.next_woken()).collect())
+    }
+
+    /// Frees the wakers of the cells, which would keep the scheduler's memory alive for ever.
+    pub(crate) fn free_cells(&mut self) {
+        self.cells.keep_idle(0);
+    }
+}

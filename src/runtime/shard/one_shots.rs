@@ -1,0 +1,209 @@
+//! A shard's one-shot tasks, from their start or their withdrawal to their end.
+//!
+//! ```text
+//! Waiting, Queued ──start──▶ Running ──▶ Done | Panicked | Cancelled | ShutDown
+//!        └───────withdraw──▶ Dropping ─▶ Panicked | Cancelled | ShutDown
+//! ```
+//!
+//! Every transition happens under the shard's lock, so a `cancel` and a start have one winner. From
+//! `Running` or `Dropping` on, the future is with one thread outside the lock, and only that
+//! thread moves the entry to its end.
+
+use std::task::Waker;
+
+use super::StopMode;
+use super::table::{Entry, Owner, Payload, Stage, Table, count};
+use crate::observe::Outcome;
+use crate::runtime::dispatch::EntryKind;
+use crate::runtime::task::{Ending, StopCause};
+use crate::runtime::{BoxedTask, Membership, Shared};
+use crate::unwind::{Panic, drop_contained, shield};
+use crate::wheel::Id;
+
+pub(super) type OneShots = Table<OneShot>;
+
+/// Most entries never hold more than the task, so the rest is allocated on demand.
+pub(super) enum OneShot {
+    Task(BoxedTask),
+    Other(Option<Box<Extra>>),
+}
+
+#[cfg(target_pointer_width = "64")]
+const _: () = assert!(size_of::<Entry<OneShot>>() == 40);
+
+#[derive(Default)]
+pub(super) struct Extra {
+    task: Option<BoxedTask>,
+    membership: Option<Membership>,
+    /// Whoever awaits the handle.
+    pub(super) joiner: Option<Waker>,
+    /// A job awaits the handle, and the dispatch knows.
+    pub(super) is_awaited: bool,
+    pub(super) panic: Option<Panic>,
+}
+
+impl OneShot {
+    pub(super) const EMPTY: OneShot = OneShot::Other(None);
+
+    pub(super) fn new(task: BoxedTask, membership: Option<Membership>) -> OneShot {
+        let mut payload = OneShot::Task(task);
+        if membership.is_some() {
+            payload.make_extra().membership = membership;
+        }
+        payload
+    }
+
+    pub(super) fn take_task(&mut self) -> Option<BoxedTask> {
+        if let OneShot::Other(extra) = self {
+            return extra.as_mut()?.task.take();
+        }
+        match std::mem::replace(self, OneShot::EMPTY) {
+            OneShot::Task(task) => Some(task),
+            OneShot::Other(_) => None,
+        }
+    }
+
+    fn put_task(&mut self, task: BoxedTask) {
+        match self.extra() {
+            Some(extra) => extra.task = Some(task),
+            None => *self = OneShot::Task(task),
+        }
+    }
+
+    pub(super) fn extra(&mut self) -> Option<&mut Extra> {
+        match self {
+            OneShot::Task(_) => None,
+            OneShot::Other(extra) => extra.as_deref_mut(),
+        }
+    }
+
+    pub(super) fn make_extra(&mut self) -> &mut Extra {
+        if self.extra().is_none() {
+            let task = self.take_task();
+            *self = OneShot::Other(Some(Box::new(Extra {
+                task,
+                ..Extra::default()
+            })));
+        }
+        self.extra().expect("just made")
+    }
+}
+
+impl Payload for OneShot {
+    const KIND: EntryKind = EntryKind::OneShot;
+
+    fn membership(&self) -> Option<&Membership> {
+        match self {
+            OneShot::Task(_) => None,
+            OneShot::Other(extra) => extra.as_ref()?.membership.as_ref(),
+        }
+    }
+
+    fn prefetch(&self) -> usize {
+        match self {
+            OneShot::Task(task) => task.prefetch(),
+            OneShot::Other(extra) => {
+                let task = extra.as_ref().and_then(|extra| extra.task.as_ref());
+                task.map_or(0, |task| task.prefetch())
+            }
+        }
+    }
+}
+
+impl Entry<OneShot> {
+    /// Nobody awaits the handle any more. Returns the waker, to drop or wake outside the lock.
+    pub(super) fn take_joiner(&mut self, shared: &Shared) -> Option<Waker> {
+        let job = self.sequence();
+        let extra = self.payload.extra()?;
+        if std::mem::take(&mut extra.is_awaited) {
+            shared.dispatch(|dispatch| dispatch.end_await(job, None));
+        }
+        extra.joiner.take()
+    }
+}
+
+/// What is left to do, outside the lock, after a task has ended.
+#[must_use]
+pub(super) enum AfterEnd {
+    Wake(Option<Waker>),
+    /// No handle is left to take it.
+    Drop(Ending),
+}
+
+impl AfterEnd {
+    /// Returns whether a joiner was woken.
+    pub(super) fn run(self) -> bool {
+        match self {
+            AfterEnd::Wake(joiner) => joiner.map(|joiner| shield(|| joiner.wake())).is_some(),
+            AfterEnd::Drop(ending) => {
+                drop_contained(ending);
+                false
+            }
+        }
+    }
+}
+
+impl OneShots {
+    /// Adds an entry that only carries an ending to its handle. `settle` must follow.
+    pub(super) fn insert_dropping(&mut self, sequence: u64) -> Id {
+        let mut entry = Entry::new(sequence, Owner::Handle, OneShot::EMPTY);
+        entry.stage = Stage::Dropping;
+        self.entries.insert(entry)
+    }
+
+    /// Takes the task if it has not started: the caller drops it, and then calls `settle`. If it is
+    /// running, aborts it if `mode` says so.
+    #[inline(always)]
+    pub(super) fn stop(&mut self, id: Id, mode: StopMode, shared: &Shared) -> Option<BoxedTask> {
+        let is_withdrawn = self.unschedule(id, shared);
+        let entry = &mut self.entries[id];
+        if !is_withdrawn {
+            if mode == StopMode::Abort && entry.stage == Stage::Running {
+                shared.dispatch(|dispatch| dispatch.abort(entry.link.stashed()));
+            }
+            return None;
+        }
+        count(entry, &mut self.stats, |stats| stats.cancelled += 1);
+        entry.stage = Stage::Dropping;
+        entry.payload.take_task()
+    }
+
+    /// Ends a task that was started.
+    pub(super) fn finish(
+        &mut self,
+        id: Id,
+        outcome: &Outcome,
+        ending: Ending,
+        shared: &Shared,
+    ) -> AfterEnd {
+        count(&self.entries[id], &mut self.stats, |stats| {
+            stats.count_end(Some(outcome));
+        });
+        self.settle(id, ending, shared)
+    }
+
+    pub(super) fn settle(&mut self, id: Id, ending: Ending, shared: &Shared) -> AfterEnd {
+        let entry = &mut self.entries[id];
+        if entry.owner == Owner::Nobody {
+            self.entries.remove(id);
+            return AfterEnd::Drop(ending);
+        }
+        entry.stage = match ending {
+            Ending::Done(task) => {
+                entry.payload.put_task(task);
+                Stage::Done
+            }
+            Ending::Panicked(panic) => {
+                entry.payload.make_extra().panic = Some(panic);
+                Stage::Panicked
+            }
+            Ending::Stopped(StopCause::Cancelled) => Stage::Cancelled,
+            Ending::Stopped(StopCause::Shutdown) => Stage::ShutDown,
+        };
+        if let Some(extra) = entry.payload.extra() {
+            // A handle that is kept must not keep the group.
+            extra.membership = None;
+        }
+        AfterEnd::Wake(entry.take_joiner(shared))
+    }
+}
