@@ -15,6 +15,7 @@ use crate::time::{Time, nanos};
 /// assert_eq!(limits.max_concurrency(), Some(5));
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[must_use = "limits do nothing until they are given to `set_limits`"]
 pub struct Limits {
     concurrency: Option<NonZeroUsize>,
@@ -81,6 +82,7 @@ impl Limits {
 /// rate. Then `count + 1` starts span at least `count * interval - tolerance`, which is 101% of
 /// the window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub(crate) struct Rate {
     count: u32,
     per: Duration,

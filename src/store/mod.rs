@@ -39,6 +39,7 @@
 
 // `row` makes every decision, as pure changes to a job's row. `db` holds the SQL. `client` and
 // `worker` join the two: each locks rows, changes them and writes them back in one transaction.
+mod activity;
 mod client;
 mod db;
 mod error;
@@ -46,16 +47,19 @@ mod job;
 mod micros;
 mod row;
 mod status;
+mod summary;
 mod timing;
 mod worker;
 
 pub use serde_json;
 pub use sqlx;
 
-pub use client::{AppTransaction, Store, StoreBuilder, Within};
+pub use activity::{Activity, Upcoming};
+pub use client::{AppTransaction, Listing, Selection, Store, StoreBuilder, Within};
 pub use error::StoreError;
 pub use job::StoredJob;
 pub use status::{RunRecord, StoredStatus};
+pub use summary::{Backlog, StoredGroup, Summary, WorkerStatus};
 pub use worker::{HandlerError, Worker, WorkerBuilder};
 
 /// The longest name of a job or a handler. PostgreSQL can index about five times as much.

@@ -7,6 +7,7 @@ mod batcher;
 mod builder;
 mod edit;
 mod finished;
+mod selection;
 mod within;
 mod write;
 
@@ -14,6 +15,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::StoreBuilder;
+pub(super) use selection::check_text;
+pub use selection::{Listing, Selection};
 pub use within::{AppTransaction, Within};
 
 use super::db::{Access, Database};
@@ -300,14 +303,7 @@ impl Store {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<StoredStatus>, StoreError> {
-        let after = after.unwrap_or_default();
-        if !after.is_empty() {
-            check_name("job", after)?;
-        }
-        let mut tx = self.database.begin(Access::Read).await?;
-        let page = tx.statuses_after(after, limit).await?;
-        tx.commit().await?;
-        Ok(page)
+        self.select().list(after, limit).await
     }
 
     /// The job's latest `limit` attempts that have ended, newest first.

@@ -71,6 +71,7 @@ columns! {
     entries: progress.entries,
     problem: progress.problem,
     last_error: progress.last_error,
+    is_deferred: progress.deferred,
     aborting: progress.aborting,
     superseded: progress.superseded,
     lease: progress.lease,

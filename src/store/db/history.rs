@@ -36,7 +36,7 @@ fn values(entry: &Entry) -> [Value<'_>; COLUMNS.len()] {
     ]
 }
 
-fn read(row: &Cells) -> Result<Entry> {
+pub(super) fn read_entry(row: &Cells) -> Result<Entry> {
     let mut cells = row.reader();
     Ok(Entry {
         job: cells.take()?,
@@ -95,7 +95,7 @@ impl Tx<'_> {
             COLUMNS.join(", ")
         );
         let rows = self.run(&sql, &[job.into(), limit.into()]).await?.rows;
-        rows.iter().map(read).collect()
+        rows.iter().map(read_entry).collect()
     }
 
     pub(in crate::store) async fn delete_history(&mut self, jobs: &[&str]) -> Result<()> {

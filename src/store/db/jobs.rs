@@ -3,10 +3,9 @@
 
 use std::collections::HashSet;
 
-use super::columns::{ARGS, LONG_ARGS_BYTES, NAMES, REVISION, read_row, read_rows, values};
+use super::columns::{ARGS, LONG_ARGS_BYTES, NAMES, REVISION, read_rows, values};
 use super::wakeups::Wakeup;
 use super::{Cells, Tx, Value};
-use crate::store::StoredStatus;
 use crate::store::error::Result;
 use crate::store::micros::Micros;
 use crate::store::random;
@@ -176,43 +175,5 @@ impl Tx<'_> {
         let names = Vec::from_iter(names.iter().map(|&name| name.into()));
         let sql = "DELETE FROM tickwheel.job_data WHERE name IN (SELECT wanted FROM batch)";
         self.run_with(&["wanted"], &names, sql).await.map(drop)
-    }
-
-    pub(in crate::store) async fn status(&mut self, name: &str) -> Result<Option<StoredStatus>> {
-        Ok(self.statuses("=", name, 1).await?.pop())
-    }
-
-    pub(in crate::store) async fn statuses_after(
-        &mut self,
-        name: &str,
-        limit: usize,
-    ) -> Result<Vec<StoredStatus>> {
-        self.statuses(">", name, limit).await
-    }
-
-    async fn statuses(
-        &mut self,
-        comparison: &'static str,
-        name: &str,
-        limit: usize,
-    ) -> Result<Vec<StoredStatus>> {
-        let now = self.now().await?;
-        let sql = format!(
-            "SELECT {}, EXISTS (
-                 SELECT 1 FROM tickwheel.workers WHERE handler = job.handler AND alive_until > $1
-             )
-             FROM tickwheel.job_data AS job
-             WHERE name {comparison} $2 AND NOT removed ORDER BY name LIMIT $3",
-            self.row_columns(),
-        );
-        let rows = self
-            .run(&sql, &[now.into(), name.into(), limit.into()])
-            .await?
-            .rows;
-        let read = |row: &Cells| {
-            let mut cells = row.reader();
-            Ok(StoredStatus::new(read_row(&mut cells)?, cells.take()?, now))
-        };
-        rows.iter().map(read).collect()
     }
 }

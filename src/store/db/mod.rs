@@ -17,19 +17,25 @@ macro_rules! either {
     };
 }
 
+mod bulk;
 mod claims;
 mod columns;
 mod edits;
+mod filter;
 mod history;
 mod jobs;
 mod limit;
 mod namespace;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod queues;
+mod recent;
 mod schema;
+mod select;
 mod spare;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod summary;
 mod tx;
 mod upkeep;
 mod value;
@@ -40,9 +46,14 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::watch;
 
+pub(super) use bulk::BulkEdit;
 pub(super) use edits::JobStage;
+pub(super) use filter::Filter;
 pub(super) use limit::{DEFAULT_LIMIT, limited};
 pub(super) use namespace::Namespace;
+pub(super) use queues::{Head, MAX_QUEUES, Stretch, Walk};
+pub(super) use select::Args;
+pub(super) use summary::Trouble;
 pub(super) use tx::{Access, AppConnection, Tx};
 
 use super::error::{Result, StoreError};
@@ -58,6 +69,10 @@ pub(super) struct Dialect {
     lock: &'static str,
     /// Ends a `SELECT` that locks its rows, and passes over those that are locked.
     lock_free: &'static str,
+    /// The function that gives the position of one text in another, from 1.
+    find_text: &'static str,
+    /// The time `{}` in microseconds since 1970.
+    micros: &'static str,
     /// Returns a row if the store has been set up.
     find_schema: &'static str,
     /// Waits for any other process that is migrating.

@@ -22,6 +22,8 @@ const DIALECT: Dialect = Dialect {
     name: "SQLite",
     lock: "",
     lock_free: "",
+    find_text: "instr",
+    micros: "{}",
     find_schema: "SELECT 1 FROM sqlite_schema WHERE name = 'tickwheel_version'",
     lock_schema: None,
     inline_settings: |_| "true".to_owned(),

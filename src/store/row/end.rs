@@ -134,13 +134,14 @@ impl Row {
         self.correct_clock(timing, now);
         self.progress.due_at = Some(due_at);
         self.progress.planned_at = Some(now);
+        self.progress.deferred = true;
         self.rest_if_retired(now);
     }
 
     /// Leaves no run in flight. The caller then works out what is due next.
     pub(super) fn close_run(&mut self, is_failure: bool) {
         let progress = &mut self.progress;
-        (progress.run_slot, progress.superseded) = (None, false);
+        (progress.run_slot, progress.superseded, progress.deferred) = (None, false, false);
         if is_failure {
             increment(&mut progress.failures);
         }

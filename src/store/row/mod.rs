@@ -88,6 +88,8 @@ pub(super) struct Progress {
     /// The slot of the latest run, if that failed or was aborted.
     pub(super) failed_slot: Option<Micros>,
     pub(super) last_error: Option<String>,
+    /// The run in flight has been put off, by a retry or a snooze. An index finds such runs by it.
+    pub(super) deferred: bool,
     /// The holder of the lease is to abort its attempt.
     pub(super) aborting: bool,
     /// The one-shot was moved while its run was in progress.

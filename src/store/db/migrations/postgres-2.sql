@@ -14,6 +14,7 @@ ALTER TABLE tickwheel.job_data
     ADD metadata         text,
     ADD declared_set     text COLLATE "C",
     ADD retired          boolean NOT NULL DEFAULT false,
+    ADD is_deferred      boolean NOT NULL DEFAULT false,
     ADD aborting         boolean NOT NULL DEFAULT false,
     ADD superseded       boolean NOT NULL DEFAULT false,
     ADD carried_slot     timestamptz,
@@ -38,6 +39,7 @@ SET failed_slot = latest.slot, last_error = latest.error, attempts = latest.atte
 FROM tickwheel.history AS latest
 WHERE latest.job = name AND latest.entry = entries AND run_slot IS NULL
     AND latest.outcome IN ('failed', 'panicked', 'timed_out');
+UPDATE tickwheel.job_data SET is_deferred = true WHERE run_slot IS NOT NULL;
 UPDATE tickwheel.job_data SET lease_group = '' WHERE lease IS NOT NULL;
 
 -- Each job is in exactly one of these four. A statement must repeat the condition to use one.
@@ -54,6 +56,7 @@ CREATE INDEX jobs_unqueued ON tickwheel.job_data (group_name)
     WHERE group_name <> '' AND (NOT enabled OR due_at IS NULL OR problem IS NOT NULL);
 CREATE INDEX jobs_leased ON tickwheel.job_data (lease_group) WHERE lease_group IS NOT NULL;
 CREATE INDEX jobs_failed ON tickwheel.job_data (handler, name) WHERE failed_slot IS NOT NULL;
+CREATE INDEX jobs_deferred ON tickwheel.job_data (due_at) WHERE is_deferred;
 CREATE INDEX jobs_disabled ON tickwheel.job_data (name) WHERE NOT enabled;
 CREATE INDEX jobs_removed ON tickwheel.job_data (name) WHERE removed;
 CREATE INDEX jobs_declared ON tickwheel.job_data (declared_set, name) WHERE declared_set IS NOT NULL;

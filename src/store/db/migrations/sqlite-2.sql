@@ -24,6 +24,7 @@ CREATE TABLE tickwheel_job_data (
     declared_set     TEXT,
     removed          INTEGER NOT NULL,
     retired          INTEGER NOT NULL DEFAULT 0,
+    is_deferred      INTEGER NOT NULL DEFAULT 0,
     aborting         INTEGER NOT NULL DEFAULT 0,
     superseded       INTEGER NOT NULL DEFAULT 0,
     runs_before      INTEGER NOT NULL,
@@ -69,6 +70,8 @@ FROM tickwheel_jobs LEFT JOIN tickwheel_runs AS latest
     ON latest.job = name AND latest.entry = entries AND run_slot IS NULL
     AND latest.outcome IN ('failed', 'panicked', 'timed_out');
 
+UPDATE tickwheel_job_data SET is_deferred = true WHERE run_slot IS NOT NULL;
+
 CREATE TABLE tickwheel_history (
     job         TEXT NOT NULL,
     entry       INTEGER NOT NULL,
@@ -104,6 +107,7 @@ CREATE INDEX tickwheel_jobs_unqueued ON tickwheel_job_data (group_name)
     WHERE group_name <> '' AND (NOT enabled OR due_at IS NULL OR problem IS NOT NULL);
 CREATE INDEX tickwheel_jobs_leased ON tickwheel_job_data (lease_group) WHERE lease_group IS NOT NULL;
 CREATE INDEX tickwheel_jobs_failed ON tickwheel_job_data (handler, name) WHERE failed_slot IS NOT NULL;
+CREATE INDEX tickwheel_jobs_deferred ON tickwheel_job_data (due_at) WHERE is_deferred;
 CREATE INDEX tickwheel_jobs_disabled ON tickwheel_job_data (name) WHERE NOT enabled;
 CREATE INDEX tickwheel_jobs_removed ON tickwheel_job_data (name) WHERE removed;
 CREATE INDEX tickwheel_jobs_declared ON tickwheel_job_data (declared_set, name)

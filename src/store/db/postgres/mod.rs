@@ -27,6 +27,8 @@ const DIALECT: Dialect = Dialect {
     name: "PostgreSQL",
     lock: "FOR UPDATE",
     lock_free: "FOR UPDATE SKIP LOCKED",
+    find_text: "strpos",
+    micros: "(date_part('epoch', {}) * 1000000)::bigint",
     // A query sees a table made while it waited for the lock. `to_regclass` may not.
     find_schema: "SELECT 1 FROM pg_catalog.pg_tables
                   WHERE schemaname = 'tickwheel' AND tablename = 'version'",
