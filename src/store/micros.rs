@@ -13,8 +13,8 @@ use crate::time::{Now, Time};
 pub(super) struct Micros(i64);
 
 impl Micros {
-    const MIN: Micros = Micros(-62_135_596_800_000_000);
-    const MAX: Micros = Micros(253_402_000_000_000_000);
+    pub(super) const MIN: Micros = Micros(-62_135_596_800_000_000);
+    pub(super) const MAX: Micros = Micros(253_402_000_000_000_000);
 
     /// Saturates, since a row may hold any number.
     pub(super) fn new(count: i64) -> Micros {

@@ -43,6 +43,7 @@ mod activity;
 mod client;
 mod db;
 mod error;
+mod groups;
 mod job;
 mod micros;
 mod row;
@@ -60,7 +61,7 @@ pub use error::StoreError;
 pub use job::StoredJob;
 pub use status::{RunRecord, StoredStatus};
 pub use summary::{Backlog, StoredGroup, Summary, WorkerStatus};
-pub use worker::{HandlerError, Worker, WorkerBuilder};
+pub use worker::{HandlerError, Health, Worker, WorkerBuilder};
 
 /// The longest name of a job or a handler. PostgreSQL can index about five times as much.
 const MAX_NAME_BYTES: usize = 512;

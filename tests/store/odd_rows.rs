@@ -19,7 +19,7 @@ async fn odd_rows_are_kept_show_their_reason_and_hold_up_nothing(site: Site) {
         ("json", "args = '{'", "arguments are not JSON"),
         ("empty", "args = ''", "arguments are not JSON"),
         ("kind", "schedule = 'whenever'", "schedule cannot be read"),
-        ("zero", "schedule = 'every 0s'", "the period is zero"),
+        ("zero", "schedule = 'every 0s'", "must be above zero"),
         (
             "zone",
             "schedule = 'cron TZ=Mars/Base 0 4 * * *'",

@@ -1,119 +1,234 @@
-//! The statements with which a worker finds jobs and keeps them.
+//! The statements with which a worker finds the jobs that are due.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap};
 
-use super::columns::{read_rows, select_list};
-use super::jobs::read_names;
+use super::columns::{LONG_ARGS_BYTES, PARKED, PLAIN, QUEUED, read_rows, select_list};
+use super::wakeups::Queue;
 use super::{Tx, Value};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
 use crate::store::row::Row;
 
-/// The condition on a job that a worker with `handler` could claim, now or later.
-fn claimable(handler: &str, now: &str) -> String {
-    format!(
-        "handler = {handler} AND enabled AND due_at IS NOT NULL
-         AND (lease_until IS NULL OR lease_until <= {now})"
-    )
+/// What a handler has waiting.
+#[derive(Debug)]
+pub(in crate::store) struct Outlook {
+    pub(in crate::store) handler: String,
+    /// When its first job with neither a group nor a priority is due.
+    pub(in crate::store) plain: Option<Micros>,
+    /// When its first job that could not be read is to be looked at again.
+    pub(in crate::store) parked: Option<Micros>,
+    pub(in crate::store) has_wakeups: bool,
+}
+
+/// A request for the jobs of one queue that are due.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::store) struct Fetch<'a> {
+    pub(in crate::store) queue: &'a Queue,
+    /// Jobs that were due earlier are passed over.
+    pub(in crate::store) from: Micros,
+    pub(in crate::store) count: usize,
+}
+
+/// Which end of a queue to take jobs from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::store) enum End {
+    Oldest,
+    Newest,
+}
+
+/// The condition on a row of `job_data` that nobody holds at `batch.now`.
+const UNLEASED: &str = "(lease_until IS NULL OR lease_until <= batch.now)";
+
+/// The condition on a row that is in the queue of a row of `batch`.
+pub(super) const IN_QUEUE: &str =
+    "group_name = batch.in_group AND handler = batch.of_handler AND priority = batch.at_priority";
+
+/// The select list for `read_row`, which leaves long arguments empty.
+pub(super) fn short_row() -> String {
+    select_list(&format!(
+        "CASE WHEN octet_length(args) <= {LONG_ARGS_BYTES} THEN args END"
+    ))
 }
 
 impl Tx<'_> {
-    /// Writes the progress of each row that nobody has written since it was read.
-    pub(in crate::store) async fn put_progress(
+    /// Looks at each handler, given with the time from which to look for its plain jobs.
+    pub(in crate::store) async fn outlooks(
         &mut self,
-        rows: &[&Row],
-        revision: i64,
+        handlers: &[(&str, Micros)],
         now: Micros,
-    ) -> Result<HashSet<String>> {
-        let names = Vec::from_iter(rows.iter().map(|row| row.name.as_str()));
-        let stored = self.lock_jobs(&names).await?;
-        let olds = Vec::from_iter(rows.iter().map(|&row| {
-            let stored = stored
-                .binary_search_by(|old| old.name.cmp(&row.name))
-                .map(|at| &stored[at]);
-            let progress = stored.map(|old| old.progress.clone()).unwrap_or_default();
-            Row {
-                progress,
-                ..row.clone()
-            }
-        }));
-        let changes = Vec::from_iter(olds.iter().zip(rows.iter().copied()));
-        self.update_jobs(&changes, revision, now).await
-    }
-
-    /// When each of the handlers that has a job to claim has its first.
-    pub(in crate::store) async fn first_due(
-        &mut self,
-        handlers: &[&str],
-        now: Micros,
-    ) -> Result<Vec<(Micros, String)>> {
-        let values = Vec::from_iter(
-            handlers
-                .iter()
-                .flat_map(|&handler| [handler.into(), now.into()]),
-        );
+    ) -> Result<Vec<Outlook>> {
+        let row =
+            |&(handler, from): &(_, Micros)| [Value::Text(Some(handler)), from.into(), now.into()];
+        let batch = Vec::from_iter(handlers.iter().flat_map(row));
+        let first = "SELECT due_at FROM tickwheel.job_data WHERE handler = batch.wanted";
         let sql = format!(
-            "SELECT (SELECT due_at FROM tickwheel.job_data WHERE {} ORDER BY due_at LIMIT 1), wanted
-             FROM batch",
-            claimable("batch.wanted", "batch.now"),
+            "SELECT wanted,
+                 ({first} AND {PLAIN} AND due_at >= batch.since AND {UNLEASED}
+                  ORDER BY due_at LIMIT 1),
+                 ({first} AND {PARKED} ORDER BY due_at LIMIT 1),
+                 (SELECT max(priority) FROM tickwheel.wakeups WHERE handler = wanted) IS NOT NULL
+             FROM batch"
         );
-        let mut firsts = Vec::new();
-        for row in self.run_with(&["wanted", "now"], &values, &sql).await?.rows {
+        let rows = self.run_with(&["wanted", "since", "now"], &batch, &sql);
+        let mut outlooks = Vec::new();
+        for row in rows.await?.rows {
             let mut cells = row.reader();
-            if let Some(due) = cells.take()? {
-                firsts.push((due, cells.take()?));
-            }
+            outlooks.push(Outlook {
+                handler: cells.take()?,
+                plain: cells.take()?,
+                parked: cells.take()?,
+                has_wakeups: cells.take()?,
+            });
         }
-        Ok(firsts)
+        Ok(outlooks)
     }
 
-    /// Locks the handler's earliest jobs that are due. Long arguments are left empty.
+    /// When the first lease ends that has not ended by `now`.
+    pub(in crate::store) async fn next_lease_end(&mut self, now: Micros) -> Result<Option<Micros>> {
+        let sql = "SELECT min(lease_until) FROM tickwheel.job_data
+                   WHERE lease_group IS NOT NULL AND lease_until > $1";
+        self.run(sql, &[now.into()]).await?.rows[0].first()
+    }
+
+    /// Locks jobs that are due and that nobody holds. Long arguments are left empty.
     pub(in crate::store) async fn lock_due(
         &mut self,
-        handler: &str,
+        fetches: &[Fetch<'_>],
+        end: End,
         now: Micros,
+    ) -> Result<Vec<Row>> {
+        // SQLite cannot take a limit from each row of a batch, so equal limits go together.
+        let has_lateral = self.dialect().has_row_locks();
+        let mut batches = BTreeMap::<_, Vec<Value<'_>>>::new();
+        for fetch in fetches {
+            let key = (
+                fetch.queue.is_plain(),
+                (!has_lateral).then_some(fetch.count),
+            );
+            let batch = batches.entry(key).or_default();
+            batch.extend(fetch.queue.values());
+            batch.extend([fetch.from.into(), now.into(), Value::from(fetch.count)]);
+        }
+        let columns = [&Queue::COLUMNS[..], &["since", "now", "quota"]].concat();
+        let mut rows = Vec::new();
+        for ((is_plain, _), batch) in batches {
+            let queue = match is_plain {
+                true => format!("handler = batch.of_handler AND {PLAIN}"),
+                false => format!("{IN_QUEUE} AND {QUEUED}"),
+            };
+            let due = format!(
+                "FROM tickwheel.job_data
+                 WHERE {queue} AND due_at BETWEEN batch.since AND batch.now AND {UNLEASED}
+                 ORDER BY due_at {}",
+                if end == End::Oldest { "ASC" } else { "DESC" },
+            );
+            let sql = match has_lateral {
+                true => format!(
+                    "SELECT job.* FROM batch CROSS JOIN LATERAL (
+                         SELECT {} {due} LIMIT batch.quota FOR UPDATE SKIP LOCKED
+                     ) AS job",
+                    short_row(),
+                ),
+                false => format!(
+                    "SELECT {} FROM batch CROSS JOIN tickwheel.job_data AS job
+                     WHERE job.rowid IN (SELECT rowid {due} LIMIT (SELECT quota FROM batch))",
+                    short_row(),
+                ),
+            };
+            rows.extend(read_rows(
+                &self.run_with(&columns, &batch, &sql).await?.rows,
+            )?);
+        }
+        Ok(rows)
+    }
+
+    /// Locks the handler's jobs that could not be read, and are due for another look.
+    pub(in crate::store) async fn lock_parked(
+        &mut self,
+        handler: &str,
         limit: usize,
+        now: Micros,
     ) -> Result<Vec<Row>> {
         let sql = format!(
-            "SELECT {}
-             FROM tickwheel.job_data WHERE {} AND due_at <= $2 ORDER BY due_at LIMIT $3 {}",
-            select_list("CASE WHEN octet_length(args) <= 2048 THEN args END"),
-            claimable("$1", "$2"),
+            "SELECT {} FROM tickwheel.job_data WHERE handler = $1 AND {PARKED} AND due_at <= $2
+             ORDER BY due_at LIMIT $3 {}",
+            short_row(),
             self.dialect().lock_free,
         );
         let values = [handler.into(), now.into(), limit.into()];
         read_rows(&self.run(&sql, &values).await?.rows)
     }
 
-    /// Extends each lease, given with its job's name, that nobody has taken. Returns their names.
-    pub(in crate::store) async fn renew(
+    /// Reads the arguments of the first of these jobs, until they come to `most_bytes`.
+    pub(in crate::store) async fn long_args(
         &mut self,
-        leases: &[(&str, i64)],
-        until: Micros,
-    ) -> Result<HashSet<String>> {
-        let row = |&(name, lease)| {
-            [
-                Value::Text(Some(name)),
-                Value::Int(Some(lease)),
-                until.into(),
-            ]
+        names: &[&str],
+        most_bytes: usize,
+    ) -> Result<HashMap<String, String>> {
+        let batch = Vec::from_iter(names.iter().map(|&name| Value::from(name)));
+        let sql = format!(
+            "SELECT name, {} FROM batch CROSS JOIN tickwheel.job_data WHERE name = wanted",
+            self.args_length(),
+        );
+        let mut lengths = HashMap::<String, i64>::new();
+        for row in self.run_with(&["wanted"], &batch, &sql).await?.rows {
+            let mut cells = row.reader();
+            lengths.insert(cells.take()?, cells.take()?);
+        }
+        let mut bytes = 0;
+        let fits = |name: &&&str| {
+            let has_room = bytes < most_bytes;
+            bytes += lengths.get(**name).map_or(0, |&length| length as usize);
+            has_room
         };
-        let values = Vec::from_iter(leases.iter().flat_map(row));
-        let sql = "UPDATE tickwheel.job_data SET lease_until = batch.until FROM batch
-                   WHERE name = batch.job AND lease = batch.held RETURNING name";
-        let columns = ["job", "held", "until"];
-        read_names(&self.run_with(&columns, &values, sql).await?.rows)
+        let count = names.iter().take_while(fits).count();
+        let sql = format!(
+            "SELECT name, {} FROM batch CROSS JOIN tickwheel.job_data WHERE name = wanted",
+            self.args_column(),
+        );
+        let mut args = HashMap::new();
+        for row in self
+            .run_with(&["wanted"], &batch[..count], &sql)
+            .await?
+            .rows
+        {
+            let mut cells = row.reader();
+            args.insert(cells.take()?, cells.take()?);
+        }
+        Ok(args)
     }
 
-    /// Which of these jobs, given by name and id, have been removed. A new one may have the name.
-    pub(in crate::store) async fn removed_jobs(
+    /// For each queue that has a job, the earliest time at which one is due and nobody holds it.
+    pub(in crate::store) async fn heads(
         &mut self,
-        jobs: &[(&str, i64)],
-    ) -> Result<Vec<String>> {
-        let values = Vec::from_iter(jobs.iter().flat_map(|&(name, id)| [name.into(), id.into()]));
-        let sql = "SELECT job FROM batch
-                   WHERE (SELECT id FROM tickwheel.job_data WHERE name = job AND NOT removed)
-                   IS DISTINCT FROM wanted";
-        read_names(&self.run_with(&["job", "wanted"], &values, sql).await?.rows)
+        queues: &[&Queue],
+        now: Micros,
+    ) -> Result<HashMap<Queue, Micros>> {
+        let times = [now.into(), Micros::MAX.into()];
+        let row = |queue| Queue::values(queue).into_iter().chain(times);
+        let batch = Vec::from_iter(queues.iter().copied().flat_map(row));
+        // Leased jobs were due when they were claimed, so they come before the first free one.
+        let jobs = format!("FROM tickwheel.job_data WHERE {IN_QUEUE} AND {QUEUED}");
+        let sql = format!(
+            "SELECT in_group, of_handler, at_priority, free, CASE WHEN free <= now THEN NULL ELSE (
+                 SELECT min(lease_until) {jobs} AND NOT {UNLEASED}
+                 AND due_at < coalesce(free, batch.never)
+             ) END
+             FROM (
+                 SELECT *, (SELECT due_at {jobs} AND {UNLEASED} ORDER BY due_at LIMIT 1) AS free
+                 FROM batch LIMIT {}
+             ) AS batch",
+            // The limit keeps the planner from working `free` out once for each use.
+            i64::MAX,
+        );
+        let columns = [&Queue::COLUMNS[..], &["now", "never"]].concat();
+        let mut heads = HashMap::new();
+        for row in self.run_with(&columns, &batch, &sql).await?.rows {
+            let mut cells = row.reader();
+            let queue = Queue::read(&mut cells)?;
+            let times: [Option<Micros>; 2] = [cells.take()?, cells.take()?];
+            heads.extend(times.into_iter().flatten().min().map(|at| (queue, at)));
+        }
+        Ok(heads)
     }
 }

@@ -121,6 +121,17 @@ impl Tx<'_> {
         }
     }
 
+    /// An expression for the bytes in a job's arguments, which does not read them.
+    pub(super) fn args_length(&self) -> &'static str {
+        match self.keeps_long_args_apart() {
+            true => {
+                "coalesce(octet_length(args),
+                     (SELECT octet_length(json) FROM tickwheel.long_args WHERE job = name), 0)"
+            }
+            false => "octet_length(args)::bigint",
+        }
+    }
+
     /// PostgreSQL does that by itself.
     pub(super) fn keeps_long_args_apart(&self) -> bool {
         !self.dialect().has_row_locks()

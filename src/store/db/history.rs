@@ -78,11 +78,14 @@ impl Tx<'_> {
         let cuts =
             full.flat_map(|entry| [entry.job.as_str().into(), (entry.position - keep).into()]);
         let cuts = Vec::from_iter(cuts);
-        let sql = "DELETE FROM tickwheel.history WHERE (job, entry) IN (
-                       SELECT job, entry FROM batch CROSS JOIN tickwheel.history
-                       WHERE job = batch.name AND entry <= batch.cut
-                   )";
-        self.run_with(&["name", "cut"], &cuts, sql).await.map(drop)
+        let sql = format!(
+            "DELETE FROM tickwheel.history WHERE (job, entry) IN (
+                 SELECT job, entry FROM batch CROSS JOIN tickwheel.history
+                 WHERE job = batch.name AND entry <= batch.cut {}
+             )",
+            self.dialect().lock_free,
+        );
+        self.run_with(&["name", "cut"], &cuts, &sql).await.map(drop)
     }
 
     pub(in crate::store) async fn history(

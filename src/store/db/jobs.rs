@@ -42,24 +42,6 @@ impl Tx<'_> {
         read_rows(&self.run_with(&["wanted"], &names, &sql).await?.rows)
     }
 
-    pub(in crate::store) async fn lock_job(&mut self, name: &str) -> Result<Option<Row>> {
-        Ok(self.lock_jobs(&[name]).await?.pop())
-    }
-
-    /// Inserts the row, or replaces `old`. `false` if another write came first.
-    pub(in crate::store) async fn put_job(
-        &mut self,
-        old: Option<&Row>,
-        row: &Row,
-        now: Micros,
-    ) -> Result<bool> {
-        let refused = match old {
-            Some(old) => self.update_jobs(&[(old, row)], random(), now).await?,
-            None => self.insert_jobs(&[row], now).await?,
-        };
-        Ok(refused.is_empty())
-    }
-
     /// Inserts the rows whose names are free, and returns the other names.
     pub(in crate::store) async fn insert_jobs(
         &mut self,
@@ -93,6 +75,40 @@ impl Tx<'_> {
         revision: i64,
         now: Micros,
     ) -> Result<HashSet<String>> {
+        let target = "batch.wanted AND job.revision = batch.known";
+        self.update(changes, target, revision, now).await
+    }
+
+    /// Like [`update_jobs`](Tx::update_jobs), but also refuses the rows that others have locked.
+    pub(in crate::store) async fn try_update_jobs(
+        &mut self,
+        changes: &[(&Row, &Row)],
+        revision: i64,
+        now: Micros,
+    ) -> Result<HashSet<String>> {
+        let target = self.unless_locked("job.revision = batch.known");
+        self.update(changes, &target, revision, now).await
+    }
+
+    /// Follows `name =` in an update. It matches `batch.wanted`, if that job meets `condition` and
+    /// nobody else has locked it.
+    pub(super) fn unless_locked(&self, condition: &str) -> String {
+        match self.dialect().has_row_locks() {
+            true => format!(
+                "(SELECT name FROM tickwheel.job_data AS job WHERE name = batch.wanted AND {condition}
+                  FOR UPDATE SKIP LOCKED)"
+            ),
+            false => format!("batch.wanted AND {condition}"),
+        }
+    }
+
+    async fn update(
+        &mut self,
+        changes: &[(&Row, &Row)],
+        target: &str,
+        revision: i64,
+        now: Micros,
+    ) -> Result<HashSet<String>> {
         let written = [&[REVISION], &changed_columns(changes)[..]].concat();
         let mut batch = Vec::with_capacity(changes.len() * (written.len() + 2));
         for (old, new) in changes {
@@ -104,7 +120,7 @@ impl Tx<'_> {
         let assign = |column| format!("{column} = batch.{column}");
         let sql = format!(
             "UPDATE tickwheel.job_data AS job SET {} FROM batch
-             WHERE job.name = batch.wanted AND job.revision = batch.known",
+             WHERE job.name = {target}",
             Vec::from_iter(written.iter().map(assign)).join(", "),
         );
         let columns = [&["wanted", "known"], &written[..]].concat();

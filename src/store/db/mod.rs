@@ -22,8 +22,10 @@ mod claims;
 mod columns;
 mod edits;
 mod filter;
+mod groups;
 mod history;
 mod jobs;
+mod leases;
 mod limit;
 mod namespace;
 #[cfg(feature = "postgres")]
@@ -47,14 +49,19 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::watch;
 
 pub(super) use bulk::BulkEdit;
+pub(super) use claims::{End, Fetch};
 pub(super) use edits::JobStage;
 pub(super) use filter::Filter;
+pub(super) use groups::GroupState;
+pub(super) use leases::Standing;
 pub(super) use limit::{DEFAULT_LIMIT, limited};
 pub(super) use namespace::Namespace;
 pub(super) use queues::{Head, MAX_QUEUES, Stretch, Walk};
 pub(super) use select::Args;
 pub(super) use summary::Trouble;
 pub(super) use tx::{Access, AppConnection, Tx};
+pub(super) use upkeep::Announcement;
+pub(super) use wakeups::{Queue, Wakeup};
 
 use super::error::{Result, StoreError};
 use super::micros::Micros;
@@ -218,7 +225,6 @@ impl Database {
     }
 
     /// The store's clock if it is in this process, and otherwise the system's.
-    #[allow(dead_code)]
     pub(super) fn local_time(&self) -> Micros {
         (self.read_clock()).unwrap_or_else(|| round_down(SystemTime::now()))
     }

@@ -1,11 +1,17 @@
 //! Setting the tables up, and bringing them up to date.
 
+use std::time::Duration;
+
 use super::{Access, Database, Tx};
 use crate::store::error::{Result, StoreError};
 use crate::store::timing::upgrade_schedule;
 
+/// A migration may rewrite every row, or wait for another process that does.
+const MIGRATION_LIMIT: Duration = Duration::from_secs(3600);
+
 impl Database {
-    /// How many migrations have been made. Fails if that is more than there are.
+    /// How many of this release's migrations have been made. Fails if a later release has changed
+    /// the schema by more than adding to it.
     pub(super) async fn version(&self) -> Result<usize> {
         let mut tx = self.begin(Access::Read).await?;
         let version = tx.version().await?;
@@ -17,7 +23,9 @@ impl Database {
         let dialect = self.dialect();
         // A database that is up to date needs no lock, and no right to change its schema.
         if self.version().await? < dialect.migrations.len() {
-            let mut tx = self.begin(Access::Write).await?;
+            let mut tx = self
+                .begin_with_limit(Access::Write, MIGRATION_LIMIT)
+                .await?;
             if let Some(lock) = dialect.lock_schema {
                 tx.run_script(lock).await?;
             }
@@ -62,7 +70,7 @@ impl Tx<'_> {
         }
     }
 
-    async fn version(&mut self) -> Result<usize> {
+    pub(in crate::store) async fn version(&mut self) -> Result<usize> {
         let dialect = self.dialect();
         if self.run(dialect.find_schema, &[]).await?.rows.is_empty() {
             return Ok(0);

@@ -121,6 +121,22 @@ impl Row {
         has_run_ahead && (!definition.group.is_empty() || definition.priority != 0)
     }
 
+    /// The bytes in those of its columns that can be long.
+    pub(super) fn bytes(&self) -> usize {
+        let (definition, progress) = (&self.definition, &self.progress);
+        let texts = [
+            &definition.metadata,
+            &progress.last_error,
+            &progress.problem,
+        ];
+        let texts =
+            texts
+                .into_iter()
+                .flatten()
+                .chain([&self.name, &definition.schedule, &definition.args]);
+        texts.map(String::len).sum()
+    }
+
     pub(super) fn is_leased(&self, now: Micros) -> bool {
         self.progress.lease_until.is_some_and(|until| until > now)
     }

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Entry, Row, count, increment};
-use crate::job::AttemptInfo;
+use super::{Entry, Row, increment};
 use crate::schedule::{Action, Attempts, Edit};
 use crate::store::micros::Micros;
 use crate::store::random;
 use crate::store::timing::Timing;
-use crate::time::Deadline;
 
 /// After this many crashes a run is kept apart from others like it, so that the jobs that merely
 /// shared a worker with the culprit are not given up with it.
@@ -82,24 +80,12 @@ impl Row {
         })
     }
 
-    /// Claims the run in flight, and says which attempt this is.
-    pub(in crate::store) fn lease(&mut self, now: Micros, length: Duration) -> AttemptInfo {
+    /// Claims the run in flight under the random number `lease`.
+    pub(in crate::store) fn lease(&mut self, lease: i64, now: Micros, length: Duration) {
         let progress = &mut self.progress;
-        progress.lease = Some(self.revision);
+        progress.lease = Some(lease);
+        progress.lease_group = Some(self.definition.group.clone());
         (progress.leased_at, progress.lease_until) = (Some(now), Some(now + length));
-        AttemptInfo {
-            name: self.name.as_str().into(),
-            handler: self.definition.handler.as_str().into(),
-            group: None,
-            priority: 0,
-            late: Duration::ZERO,
-            timeout: None,
-            metadata: Default::default(),
-            job: self.id as u64,
-            slot: Deadline::wall(progress.run_slot.unwrap_or(now).time()),
-            number: count(progress.runs),
-            attempt: self.next_attempt(),
-        }
     }
 
     pub(in crate::store) fn next_attempt(&self) -> u32 {

@@ -1,73 +1,88 @@
-//! One claim's run on the scheduler, which never outlasts its lease.
+//! One claim's attempt on the scheduler, which never outlasts its lease.
 
 use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
+use super::clock::Moment;
 use super::handler::{Call, Kept};
+use super::{INSIDE, Setup};
 use crate::job::AttemptResult;
 use crate::sync::Mutex;
+use crate::unwind::drop_contained;
 use crate::{JobOutput, Outcome, Run};
+
+/// A handler with its arguments, whose destructor may panic.
+pub(super) struct Bound(Option<Call>);
+
+impl Bound {
+    pub(super) fn new(call: Call) -> Bound {
+        Bound(Some(call))
+    }
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        drop_contained(self.0.take());
+    }
+}
 
 /// What the worker and the running job share.
 #[derive(Clone)]
 pub(super) struct Attempt(Arc<Mutex<State>>);
 
 struct State {
-    stage: Stage,
     /// From then on another worker may have the job.
-    good_until: Instant,
+    good_until: Moment,
+    /// The end of the window that its group's rate allows.
+    last_start: Option<Instant>,
+    started: Option<Instant>,
     /// Set if the handler has succeeded.
     value: Option<Kept>,
-    /// The handler was dropped because `good_until` had come.
+    /// `good_until` has come. No renewal undoes that.
     has_lapsed: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
-    Waiting,
-    /// It will never start.
-    Withdrawn,
-    Started(Instant),
-    Ended {
-        started: Instant,
-        ended: Instant,
-    },
-}
-
-/// Notes the end however it comes: by a return, a panic, a timeout or an abort.
-struct EndGuard<'a>(&'a Attempt, Instant);
-
-impl Drop for EndGuard<'_> {
-    fn drop(&mut self) {
-        let (started, ended) = (self.1, Instant::now());
-        self.0.0.lock().stage = Stage::Ended { started, ended };
+impl State {
+    fn check_lease(&mut self, now: Moment) -> bool {
+        self.has_lapsed |= now.has_reached(self.good_until);
+        !self.has_lapsed
     }
 }
 
 impl Attempt {
-    pub(super) fn new(good_until: Instant) -> Attempt {
+    pub(super) fn new(good_until: Moment, last_start: Option<Instant>) -> Attempt {
         Attempt(Arc::new(Mutex::new(State {
-            stage: Stage::Waiting,
             good_until,
+            last_start,
+            started: None,
             value: None,
             has_lapsed: false,
         })))
     }
 
-    pub(super) fn stage(&self) -> Stage {
-        self.0.lock().stage
+    /// When the handler was called, if it was.
+    pub(super) fn started(&self) -> Option<Instant> {
+        self.0.lock().started
     }
 
-    pub(super) fn good_until(&self) -> Instant {
+    pub(super) fn good_until(&self) -> Moment {
         self.0.lock().good_until
     }
 
-    pub(super) fn extend(&self, good_until: Instant) {
-        self.0.lock().good_until = good_until;
+    /// Whether the lease is still good.
+    pub(super) fn check_lease(&self, now: Moment) -> bool {
+        self.0.lock().check_lease(now)
+    }
+
+    pub(super) fn extend(&self, good_until: Moment, now: Moment) {
+        let mut state = self.0.lock();
+        if state.check_lease(now) {
+            state.good_until = good_until;
+        }
     }
 
     pub(super) fn has_lapsed(&self) -> bool {
@@ -78,55 +93,49 @@ impl Attempt {
         self.0.lock().value.take()
     }
 
-    /// Keeps the handler from being called. `false` if it is too late for that.
-    pub(super) fn withdraw(&self) -> bool {
-        self.leave_waiting(Stage::Withdrawn)
-    }
-
-    fn leave_waiting(&self, stage: Stage) -> bool {
+    /// Notes the start, unless it is too late for one.
+    fn start(&self, now: Moment) -> bool {
         let mut state = self.0.lock();
-        let was_waiting = state.stage == Stage::Waiting;
-        if was_waiting {
-            state.stage = stage;
-        }
-        was_waiting
+        let may_start =
+            state.check_lease(now) && state.last_start.is_none_or(|last| now.steady <= last);
+        state.started = may_start.then_some(now.steady);
+        may_start
     }
 
-    pub(super) async fn run(self, call: Call, run: Run) -> AttemptResult {
-        let started = Instant::now();
-        if started >= self.good_until() || !self.leave_waiting(Stage::Started(started)) {
-            return Outcome::Aborted.into();
-        }
-        let _guard = EndGuard(&self, started);
-        let mut handler = call(run);
-        let mut lease = pin!(sleep_until(self.good_until()));
-        let result = poll_fn(|cx| {
-            loop {
-                // Before each step, so that a process that wakes from a freeze takes none.
-                let good_until = self.good_until();
-                if Instant::now() >= good_until {
-                    return Poll::Ready(None);
+    pub(super) fn run(
+        self,
+        mut bound: Bound,
+        run: Run,
+        setup: Arc<Setup>,
+    ) -> impl Future<Output = AttemptResult> {
+        INSIDE.scope(setup.id, async move {
+            let now = || Moment::now(&setup.database);
+            let Some(call) = bound.0.take_if(|_| self.start(now())) else {
+                return Outcome::Aborted.into();
+            };
+            setup.starts.fetch_add(1, Relaxed);
+            let mut handler = call(run.clone());
+            let mut is_first = true;
+            let result = poll_fn(|cx| {
+                // Before each step, so that a process that wakes from a freeze takes none. The
+                // driver aborts a handler that is not woken.
+                match std::mem::take(&mut is_first) || self.check_lease(now()) {
+                    true => handler.as_mut().poll(cx).map(Some),
+                    false => Poll::Ready(None),
                 }
-                if let Poll::Ready(result) = handler.as_mut().poll(cx) {
-                    return Poll::Ready(Some(result));
-                }
-                if lease.deadline() != good_until {
-                    lease.as_mut().reset(good_until);
-                }
-                ready!(lease.as_mut().poll(cx));
+            });
+            let Some(result) = result.await else {
+                return Outcome::Aborted.into();
+            };
+            let result = result_of(result.map(|value| self.0.lock().value = Some(value)));
+            match run.is_stopping() && setup.is_stopping() {
+                true => result.during_shutdown(),
+                false => result,
             }
-        });
-        match result.await {
-            Some(result) => outcome_of(result.map(|value| self.0.lock().value = Some(value))),
-            None => {
-                tracing::warn!("stopping a stored run, whose lease could not be renewed");
-                self.0.lock().has_lapsed = true;
-                Outcome::Aborted.into()
-            }
-        }
+        })
     }
 }
 
-fn outcome_of(output: impl JobOutput) -> AttemptResult {
+fn result_of(output: impl JobOutput) -> AttemptResult {
     output.into_result()
 }

@@ -1,274 +1,392 @@
-//! The jobs that a worker holds, from their claim until their result is written.
+//! The jobs that a worker holds, from their claim until their attempt ends.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::pin::Pin;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
-use super::attempt::{Attempt, Stage};
-use super::handler::{Call, Kept, storable};
+use super::attempt::{Attempt, Bound};
+use super::clock::Moment;
+use super::results::{Attempted, Ended};
 use super::{POLL, Setup};
-use crate::Outcome;
 use crate::job::{AttemptHandle, AttemptInfo, AttemptResult};
-use crate::store::row::Row;
+use crate::store::db::Standing;
+use crate::store::row::{Claim, Row};
 use crate::store::timing::Timing;
 
-/// A claim that has not started by then is handed back, for a worker that has room. This also
-/// bounds how long an edit to its job goes unnoticed.
-const START_WITHIN: Duration = Duration::from_millis(500);
-
-/// An attempt that ends this soon after its claim shows that one more could be claimed ahead.
-const PROMPT: Duration = Duration::from_millis(100);
-
-/// The most bytes of results in one turn, and of long arguments.
-pub(super) const TURN_BYTES: usize = 16 << 20;
-
-/// A job as it was claimed.
+/// A job as it was claimed, but for its arguments.
 pub(super) struct Lease {
     pub(super) row: Row,
     pub(super) timing: Timing,
-    /// `run_now` asked for the run.
-    pub(super) claim: crate::store::row::Claim,
+    pub(super) claim: Claim,
 }
 
-/// A claim that is yet to be started.
+/// A claim that is yet to be given to the scheduler.
 pub(super) struct Grant {
-    pub(super) lease: Lease,
-    pub(super) identity: AttemptInfo,
-    pub(super) call: Call,
-    pub(super) late: Duration,
+    pub(super) lease: Box<Lease>,
+    pub(super) info: AttemptInfo,
+    pub(super) bound: Bound,
+    /// When it may start, if its group has a rate.
+    pub(super) window: Option<(Instant, Instant)>,
+    /// The row has no `lease_group` until its lease is renewed.
+    pub(super) is_unlisted: bool,
+}
+
+/// The scheduler's word that it is done with a claim.
+pub(super) struct End {
+    key: u64,
+    result: Option<AttemptResult>,
+    at: Instant,
+}
+
+/// What a round needs to know of a claim to renew it or to watch it.
+pub(super) struct Ticket {
+    pub(super) key: u64,
+    pub(super) name: String,
+    pub(super) lease: i64,
+    pub(super) revision: i64,
+    pub(super) wants_renewal: bool,
 }
 
 struct Active {
-    lease: Lease,
+    lease: Box<Lease>,
     attempt: Attempt,
-    job: AttemptHandle,
+    /// `None` until its group's rate allows the start.
+    handle: Option<AttemptHandle>,
     claimed: Instant,
+    /// When it is handed back, unless it has started.
+    start_by: Option<Instant>,
+    has_window: bool,
+    /// `None` once the lease is gone.
+    renew_at: Option<Instant>,
+    is_stopped: bool,
 }
 
-/// A claim whose result is yet to be written.
-pub(super) struct Ended {
-    pub(super) lease: Lease,
-    /// `None` if it never started.
-    pub(super) result: Option<RunResult>,
-    good_until: Instant,
-}
-
-pub(super) struct RunResult {
-    pub(super) started: Instant,
-    pub(super) ended: Instant,
-    pub(super) outcome: Outcome,
-    pub(super) value: Option<Kept>,
-    /// It was stopped because its lease could not be renewed.
-    pub(super) has_lapsed: bool,
-}
-
-/// Yields a claim's name when its job has ended.
-type Ending = Pin<Box<dyn Future<Output = (Arc<str>, Option<AttemptResult>)> + Send + Sync>>;
-
-#[derive(Default)]
 pub(super) struct Claims {
-    active: HashMap<Arc<str>, Active>,
-    ending: FuturesUnordered<Ending>,
-    ended: VecDeque<Ended>,
-    /// Attempts that have ended promptly since the last survey.
-    prompt: usize,
+    setup: Arc<Setup>,
+    ends: UnboundedSender<End>,
+    active: HashMap<u64, Active>,
+    /// Claims that wait for their window to open, by that time and their key.
+    delayed: BTreeMap<(Instant, u64), (AttemptInfo, Bound)>,
+    next_key: u64,
+    /// How many claims have gone to the scheduler, less those that came back unstarted.
+    spawned: u64,
+    suspects: usize,
+    /// No claim has a deadline before this.
+    review_at: Option<Instant>,
+    /// No claim needs a renewal before this.
+    renew_at: Option<Instant>,
 }
 
-/// What the claims mean for the next turn.
-#[derive(Default)]
-pub(super) struct Survey {
-    /// Claims that wait for a permit.
-    pub(super) waiting: usize,
-    pub(super) prompt: usize,
-    /// When the first lease stops being good.
-    pub(super) good_until: Option<Instant>,
-    pub(super) has_suspect: bool,
+fn lower(bound: &mut Option<Instant>, time: Option<Instant>) {
+    *bound = bound.iter().copied().chain(time).min();
 }
 
 impl Claims {
+    pub(super) fn new(setup: Arc<Setup>, ends: UnboundedSender<End>) -> Claims {
+        Claims {
+            setup,
+            ends,
+            active: HashMap::new(),
+            delayed: BTreeMap::new(),
+            next_key: 0,
+            spawned: 0,
+            suspects: 0,
+            review_at: None,
+            renew_at: None,
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
-        self.active.len() + self.ended.len()
+        self.active.len()
     }
 
-    pub(super) fn start(&mut self, grant: Grant, good_until: Instant, setup: &Setup) {
-        let name: Arc<str> = grant.lease.row.name.as_str().into();
-        let attempt = Attempt::new(good_until);
-        let info = AttemptInfo {
-            late: grant.late,
-            timeout: grant.lease.timing.policy.timeout,
-            ..grant.identity
+    /// How many wait for a permit.
+    pub(super) fn waiting(&self) -> usize {
+        (self.spawned - self.setup.starts.load(Relaxed)) as usize
+    }
+
+    pub(super) fn highest_waiting_priority(&self) -> Option<i64> {
+        let waiting = self
+            .active
+            .values()
+            .filter(|active| active.attempt.started().is_none());
+        waiting
+            .map(|active| active.lease.row.definition.priority)
+            .max()
+    }
+
+    /// Whether it holds a run that is suspected of killing workers.
+    pub(super) fn has_suspect(&self) -> bool {
+        self.suspects > 0
+    }
+
+    pub(super) fn renew_at(&self) -> Option<Instant> {
+        self.renew_at
+    }
+
+    /// When [`review`](Claims::review) next has work.
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        let opens = self.delayed.keys().next().map(|&(opens, _)| opens);
+        opens.into_iter().chain(self.review_at).min()
+    }
+
+    /// Takes on a claim whose lease counts from `leased`.
+    pub(super) fn add(&mut self, grant: Grant, leased: Moment, patience: Duration, now: Instant) {
+        let (key, good_until) = (self.next_key, self.setup.good_until(leased));
+        self.next_key += 1;
+        let (opens, closes) = grant.window.unzip();
+        let opens = opens.unwrap_or(now).max(now);
+        let renew_after = match grant.is_unlisted {
+            true => self.setup.renewal_gap().min(2 * POLL),
+            false => self.setup.renewal_gap(),
         };
-        let (own, call, worker) = (attempt.clone(), grant.call, setup.id);
-        let (sender, ended) = tokio::sync::oneshot::channel();
-        let job = setup.scheduler.spawn_attempt(
-            info,
-            move |run| super::INSIDE.scope(worker, own.run(call, run)),
-            |result| _ = sender.send(result),
-        );
         let active = Active {
+            attempt: Attempt::new(good_until, closes),
+            handle: None,
+            claimed: opens,
+            start_by: closes.into_iter().chain([opens + patience]).min(),
+            has_window: closes.is_some(),
+            renew_at: Some(leased.steady + renew_after),
+            is_stopped: false,
             lease: grant.lease,
-            attempt,
-            job,
-            claimed: Instant::now(),
         };
-        self.active.insert(Arc::clone(&name), active);
-        self.ending
-            .push(Box::pin(async move { (name, ended.await.ok().flatten()) }));
-    }
-
-    /// Waits until an attempt has ended. Cancel safe.
-    pub(super) async fn next_end(&mut self) {
-        match self.ending.next().await {
-            Some((name, result)) => self.note_end(&name, result),
-            None => std::future::pending().await,
+        self.suspects += usize::from(active.lease.row.is_suspect());
+        lower(&mut self.renew_at, active.renew_at);
+        lower(&mut self.review_at, active.start_by.min(active.renew_at));
+        self.active.insert(key, active);
+        if opens > now {
+            self.delayed.insert((opens, key), (grant.info, grant.bound));
+        } else {
+            self.spawn(key, grant.info, grant.bound);
         }
     }
 
-    /// Waits until there are `count` results to write. Cancel safe.
-    pub(super) async fn gather(&mut self, count: usize) {
-        while self.ended.len() < count.min(self.len()) {
-            self.next_end().await;
-        }
-    }
-
-    fn note_end(&mut self, name: &str, end: Option<AttemptResult>) {
-        let Some(active) = self.active.remove(name) else {
+    fn spawn(&mut self, key: u64, info: AttemptInfo, bound: Bound) {
+        let Some(active) = self
+            .active
+            .get_mut(&key)
+            .filter(|active| !active.is_stopped)
+        else {
             return;
         };
-        let mut result = None;
-        if let Stage::Ended { started, ended } = active.attempt.stage() {
-            self.prompt += usize::from(ended <= active.claimed + PROMPT);
-            let value = active.attempt.take_value();
-            let outcome = match end.map(|end| end.outcome) {
-                Some(Outcome::Failed(error)) => Outcome::Failed(storable(&error).into()),
-                Some(Outcome::Panicked(panic)) => Outcome::Panicked(storable(&panic).into()),
-                Some(outcome) => outcome,
-                None if value.is_some() => Outcome::Succeeded,
-                None => Outcome::Aborted,
-            };
-            result = Some(RunResult {
-                started,
-                ended,
-                outcome,
-                value,
-                has_lapsed: active.attempt.has_lapsed(),
-            });
-        }
-        self.ended.push_back(Ended {
-            lease: active.lease,
-            result,
-            good_until: active.attempt.good_until(),
+        let (attempt, setup, ends) = (
+            active.attempt.clone(),
+            Arc::clone(&self.setup),
+            self.ends.clone(),
+        );
+        let start = move |run| attempt.run(bound, run, setup);
+        let on_end = move |result| send_end(&ends, key, result);
+        self.spawned += 1;
+        active.handle = Some(self.setup.scheduler.spawn_attempt(info, start, on_end));
+    }
+
+    /// Lets go of a claim that has ended. Also returns how long after its claim a started one did.
+    pub(super) fn remove(&mut self, end: End) -> Option<(Ended, Option<Duration>)> {
+        let active = self.active.remove(&end.key)?;
+        self.suspects -= usize::from(active.lease.row.is_suspect());
+        let started = active.attempt.started();
+        self.spawned -= u64::from(started.is_none() && active.handle.is_some());
+        let attempted = started.map(|started| Attempted {
+            started,
+            ended: end.at,
+            result: end.result.unwrap_or(crate::Outcome::Aborted.into()),
+            value: active.attempt.take_value(),
+            has_lapsed: active.attempt.has_lapsed(),
         });
-    }
-
-    /// Withdraws the claims that have waited too long, and notes the ends so far.
-    pub(super) fn survey(&mut self, now: Instant) -> Survey {
-        while self.next_end().now_or_never().is_some() {}
-        let mut survey = Survey {
-            prompt: std::mem::take(&mut self.prompt),
-            ..Survey::default()
+        let ended = Ended {
+            lease: active.lease,
+            attempted,
+            good_until: active.attempt.good_until(),
+            is_in_doubt: active.renew_at.is_none(),
         };
-        for active in self.active.values() {
-            if now >= active.claimed + START_WITHIN && active.attempt.withdraw() {
-                active.job.abort();
+        if self.active.is_empty() {
+            (self.review_at, self.renew_at) = (None, None);
+        }
+        Some((ended, started.map(|_| end.at - active.claimed)))
+    }
+
+    /// Starts the claims whose time has come, hands back those that have waited too long, and stops
+    /// those whose lease may have ended. Returns the longest that one has waited for a permit in vain.
+    pub(super) fn review(&mut self, now: Moment) -> Option<Duration> {
+        while let Some(first) = self
+            .delayed
+            .first_entry()
+            .filter(|first| first.key().0 <= now.steady)
+        {
+            let ((_, key), (info, bound)) = first.remove_entry();
+            self.spawn(key, info, bound);
+        }
+        self.review_at.take_if(|&mut at| at <= now.steady)?;
+        self.renew_at = None;
+        let (mut waited, mut lapsed) = (None, 0);
+        for (&key, active) in &mut self.active {
+            if active.renew_at.is_some() && !active.attempt.check_lease(now) {
+                active.renew_at = None;
+                active.abort(key, &self.ends);
+                lapsed += 1;
             }
-            survey.waiting += usize::from(active.attempt.stage() == Stage::Waiting);
-            survey.has_suspect |= active.lease.row.is_suspect();
-        }
-        let active = self
-            .active
-            .values()
-            .map(|active| active.attempt.good_until());
-        survey.good_until = active
-            .chain(self.ended.iter().map(|ended| ended.good_until))
-            .min();
-        survey
-    }
-
-    pub(super) fn is_active(&self, name: &str) -> bool {
-        self.active.contains_key(name)
-    }
-
-    /// The name and the id of each job that has been held for a while. Short runs cost no look.
-    pub(super) fn lasting(&self, now: Instant) -> Vec<(&str, i64)> {
-        let lasting = (self.active.iter()).filter(|(_, active)| now >= active.claimed + POLL);
-        Vec::from_iter(lasting.map(|(name, active)| (&**name, active.lease.row.id)))
-    }
-
-    pub(super) fn unwritten(&self) -> usize {
-        self.ended.len()
-    }
-
-    /// The oldest results, as many as one turn can write.
-    pub(super) fn results(&self) -> impl Iterator<Item = &Ended> {
-        let mut bytes = 0;
-        self.ended.iter().take_while(move |ended| {
-            let value = ended
-                .result
-                .as_ref()
-                .and_then(|result| result.value.as_ref());
-            bytes += value.map_or(0, |value| value.as_ref().map_or(0, String::len));
-            bytes <= TURN_BYTES
-        })
-    }
-
-    pub(super) fn forget_results(&mut self, count: usize) {
-        self.ended.drain(..count);
-    }
-
-    /// The name and the lease of each claim, but for the first `written` results.
-    pub(super) fn leases(&self, written: usize) -> Vec<(&str, i64)> {
-        let ended = self.ended.iter().skip(written).map(|ended| &ended.lease);
-        let leases = self
-            .active
-            .values()
-            .map(|active| &active.lease)
-            .chain(ended);
-        let leases = leases.filter_map(|Lease { row, .. }| Some((&*row.name, row.progress.lease?)));
-        leases.collect()
-    }
-
-    /// Extends the leases that were `renewed`, and stops the runs of all others.
-    pub(super) fn renew(&mut self, renewed: &HashSet<String>, good_until: Instant) {
-        for (name, active) in &mut self.active {
-            // Even a lost one is extended, or it would ask for a renewal in every turn.
-            if !renewed.contains(&**name) && active.lease.row.progress.lease.take().is_some() {
-                tracing::warn!(name = &**name, "stopping a stored run, whose lease is lost");
-                active.attempt.withdraw();
-                active.job.abort();
+            let start_by = active.start_by.take_if(|&mut at| at <= now.steady);
+            if start_by.is_some() && active.withdraw(key, &self.ends) && !active.has_window {
+                waited = waited.max(Some(now.steady - active.claimed));
             }
-            active.attempt.extend(good_until);
+            lower(&mut self.renew_at, active.renew_at);
+            lower(&mut self.review_at, active.start_by);
+            // No timer fires for the wall clock, so after a suspend only this finds a lease ended.
+            let gap = if self.setup.is_time_paused {
+                self.setup.renewal_gap()
+            } else {
+                POLL
+            };
+            let good_until = active.attempt.good_until().steady;
+            lower(
+                &mut self.review_at,
+                active.renew_at.map(|_| good_until.min(now.steady + gap)),
+            );
         }
-        for ended in &mut self.ended {
-            ended.good_until = good_until;
+        if lapsed > 0 {
+            tracing::warn!(
+                runs = lapsed,
+                "stopping stored runs, whose leases could not be renewed"
+            );
+        }
+        waited
+    }
+
+    /// The claims to renew, with those that would soon need it, and with `watch` all the others.
+    pub(super) fn tickets(&mut self, renew: bool, watch: bool, now: Instant) -> Vec<Ticket> {
+        let mut tickets = Vec::new();
+        if !renew && !watch {
+            return tickets;
+        }
+        let soon = self.setup.renewal_gap() / 2;
+        self.renew_at = None;
+        for (&key, active) in &mut self.active {
+            let (row, Some(renew_at)) = (&active.lease.row, &mut active.renew_at) else {
+                continue;
+            };
+            let wants_renewal = renew && *renew_at <= now + soon;
+            if wants_renewal {
+                // This stands if the row proves to be locked, or the round fails.
+                *renew_at = now + soon.min(POLL);
+            }
+            lower(&mut self.renew_at, Some(*renew_at));
+            tickets.extend((wants_renewal || watch).then(|| Ticket {
+                key,
+                name: row.name.clone(),
+                lease: row.progress.lease.unwrap_or_default(),
+                revision: row.revision,
+                wants_renewal,
+            }));
+        }
+        tickets
+    }
+
+    pub(super) fn on_renewed(&mut self, keys: &[u64], leased: Moment, now: Moment) {
+        for key in keys {
+            if let Some(active) = self.active.get_mut(key) {
+                active.attempt.extend(self.setup.good_until(leased), now);
+                active.renew_at = active
+                    .renew_at
+                    .map(|_| leased.steady + self.setup.renewal_gap());
+            }
+        }
+        if !keys.is_empty() {
+            self.renew_at = self
+                .active
+                .values()
+                .filter_map(|active| active.renew_at)
+                .min();
         }
     }
 
-    /// Asks the job's run to stop, or withdraws it if it has not started.
-    pub(super) fn ask_to_stop(&self, name: &str) {
-        self.active.get(name).inspect(|active| active.ask_to_stop());
+    /// Follows an edit to a claim's job. With no `standing`, the job has been deleted.
+    pub(super) fn on_edited(&mut self, key: u64, standing: Option<Standing>) {
+        let Some(active) = self.active.get_mut(&key) else {
+            return;
+        };
+        let row = &active.lease.row;
+        match standing.filter(|standing| standing.lease == row.progress.lease) {
+            None => {
+                tracing::warn!(
+                    name = row.name,
+                    "stopping a stored run, whose lease is lost"
+                );
+                active.renew_at = None;
+                active.abort(key, &self.ends);
+            }
+            Some(standing) if standing.aborting => active.abort(key, &self.ends),
+            Some(standing) if standing.removed || standing.id != row.id => {
+                active.stop(key, &self.ends)
+            }
+            // If it has not started, it is claimed anew as it is now.
+            Some(_) => _ = active.withdraw(key, &self.ends),
+        }
     }
 
-    pub(super) fn ask_all_to_stop(&self) {
-        self.active.values().for_each(Active::ask_to_stop);
+    /// Hands back the claims that have not started, and asks the others to stop.
+    pub(super) fn stop_all(&mut self) {
+        for (&key, active) in &mut self.active {
+            active.stop(key, &self.ends);
+        }
     }
 
-    /// Drops the results that another worker is free to overtake, and counts them.
-    pub(super) fn give_up_expired(&mut self, now: Instant) -> usize {
-        let before = self.ended.len();
-        self.ended.retain(|ended| now < ended.good_until);
-        before - self.ended.len()
+    /// The jobs that it still holds although their leases may soon have ended.
+    pub(super) fn at_risk(&self, now: Moment) -> HashSet<String> {
+        let horizon = now + self.setup.lease / 2;
+        let is_at_risk = |active: &&Active| {
+            active.renew_at.is_none() || horizon.has_reached(active.attempt.good_until())
+        };
+        let at_risk = self.active.values().filter(is_at_risk);
+        at_risk
+            .map(|active| active.lease.row.name.clone())
+            .collect()
     }
 }
 
+/// With no driver, nothing would renew their leases or stop them.
+impl Drop for Claims {
+    fn drop(&mut self) {
+        let handles = self
+            .active
+            .values()
+            .filter_map(|active| active.handle.as_ref());
+        handles.for_each(|handle| handle.abort());
+    }
+}
+
+fn send_end(ends: &UnboundedSender<End>, key: u64, result: Option<AttemptResult>) {
+    let at = Instant::now();
+    // This fails only if the driver is gone.
+    let _ = ends.send(End { key, result, at });
+}
+
 impl Active {
-    fn ask_to_stop(&self) {
-        self.attempt.withdraw();
-        self.job.stop();
+    /// Keeps the attempt from starting. `false` if it is too late for that.
+    fn withdraw(&mut self, key: u64, ends: &UnboundedSender<End>) -> bool {
+        if let Some(handle) = &self.handle {
+            return handle.withdraw();
+        }
+        if !std::mem::replace(&mut self.is_stopped, true) {
+            send_end(ends, key, None);
+        }
+        true
+    }
+
+    fn stop(&mut self, key: u64, ends: &UnboundedSender<End>) {
+        match &self.handle {
+            Some(handle) => handle.stop(),
+            None => _ = self.withdraw(key, ends),
+        }
+    }
+
+    fn abort(&mut self, key: u64, ends: &UnboundedSender<End>) {
+        match &self.handle {
+            Some(handle) => handle.abort(),
+            None => _ = self.withdraw(key, ends),
+        }
     }
 }

@@ -1,128 +1,289 @@
-//! When a worker takes its turns, and how much it claims in each.
+//! The worker's task. It asks the [`Planner`] what to do, has rounds do it, and passes on what
+//! comes of them. It never waits for one round, so a slow database delays no stop and no start.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
 
-use super::claims::{Claims, Lease, Survey};
-use super::turn::{self, Agenda, Report};
-use super::{POLL, Setup};
-use crate::Stats;
-use crate::store::db::Access;
+use super::Setup;
+use super::allowance::MAX_LEAD;
+use super::bookmarks::Bookmarks;
+use super::claims::{Claims, End};
+use super::clock::{Moment, Reading};
+use super::notices::Notices;
+use super::planner::{Agenda, Demand, Load, Planner, Step, YEAR};
+use super::results::{Ended, Results};
+use super::round::{Outcome, Report, Task};
+use super::search::Request;
+use super::upkeep::Upkeep;
+use crate::schedule::CORRECTION;
+use crate::store::StoreError;
 use crate::store::error::Result;
+use crate::store::micros::Micros;
 
-/// The most claims in one turn. More would save little, and keep other writers waiting.
-const MAX_BATCH: usize = 1024;
+/// The least by which a claim comes before the start that a rate allows it.
+const MIN_LEAD: Duration = Duration::from_millis(50);
 
-/// The most claims held at once, which bounds a worker on a scheduler with no limit.
-const MAX_HELD: usize = 10_000;
-
-/// How long the first result of a batch waits for the others, to share their commit.
-const LINGER: Duration = Duration::from_millis(3);
-
-/// From this many results and claims, a second connection gains more than its commit costs.
-const SPLIT: usize = 64;
-
-/// The wait when all that is due is locked by other processes.
-const CONTENDED: Duration = Duration::from_millis(20);
-
-/// A transaction that takes longer is taken for a dead connection.
-const PATIENCE: Duration = Duration::from_secs(15);
-
-/// The least and the most wait after a failure.
-const BACK_OFF: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(2));
-
-pub(super) struct Driver<'a> {
-    setup: &'a Setup,
-    claims: Claims,
-    stop_asked: watch::Receiver<bool>,
-    wake_ups: watch::Receiver<()>,
-    is_stopping: bool,
-    /// When there may be something to claim.
-    claim_at: Option<Instant>,
-    renew_at: Option<Instant>,
-    find_removed_at: Instant,
-    upkeep_at: Instant,
-    last_batch: usize,
-    /// How many attempts the scheduler had ended at the last turn.
-    ends_seen: u64,
-    /// The scheduler has a zone of its own, and the worker has not yet said that it is not used.
-    may_warn_of_zone: bool,
+/// Work at the database that has ended.
+enum Done {
+    Round(Box<Task>, Result<Outcome>, Duration),
+    Upkeep(Upkeep, Result<Duration>),
 }
 
-impl<'a> Driver<'a> {
-    pub(super) fn new(
-        setup: &'a Setup,
-        stop_asked: watch::Receiver<bool>,
-        upkeep_at: Instant,
-    ) -> Driver<'a> {
+pub(super) struct Driver {
+    setup: Arc<Setup>,
+    planner: Planner,
+    claims: Claims,
+    ends: mpsc::UnboundedReceiver<End>,
+    results: Results,
+    /// How many results rounds are writing.
+    in_rounds: usize,
+    under_way: FuturesUnordered<BoxFuture<'static, Done>>,
+    /// These two are lent to the round that needs them.
+    bookmarks: Bookmarks,
+    upkeep: Option<Upkeep>,
+    notices: Notices,
+    is_stopping: bool,
+    /// Calls of `Scheduler::idle` that wait for this worker.
+    idlers: Vec<oneshot::Sender<()>>,
+    last_round_took: Duration,
+    last_time: Micros,
+}
+
+impl Driver {
+    /// Fails unless the worker can write to its database.
+    pub(super) async fn start(setup: Arc<Setup>) -> Result<Driver> {
+        let is_server = setup.database.dialect().has_row_locks();
+        let mut upkeep = Upkeep::new();
+        let wait = upkeep.run(&setup, super::START_LIMIT).await?;
         let now = Instant::now();
-        Driver {
-            setup,
-            claims: Claims::default(),
-            stop_asked,
-            wake_ups: setup.database.wake_ups(),
+        let mut planner = Planner::new(setup.lease, is_server, setup.is_time_paused, now);
+        planner.keep_up_at(now + wait);
+        let (sender, ends) = mpsc::unbounded_channel();
+        Ok(Driver {
+            planner,
+            claims: Claims::new(Arc::clone(&setup), sender),
+            ends,
+            results: Results::default(),
+            in_rounds: 0,
+            under_way: FuturesUnordered::new(),
+            bookmarks: Bookmarks::default(),
+            upkeep: Some(upkeep),
+            notices: Notices::new(&setup.scheduler),
             is_stopping: false,
-            claim_at: Some(now),
-            renew_at: None,
-            find_removed_at: now,
-            upkeep_at,
-            last_batch: 0,
-            ends_seen: ends(&setup.scheduler.stats()),
-            may_warn_of_zone: !matches!(
-                setup.scheduler.time_zone().iana_name(),
-                Some("UTC" | "Etc/UTC")
-            ),
-        }
+            idlers: Vec::new(),
+            last_round_took: Duration::ZERO,
+            last_time: Micros::MIN,
+            setup,
+        })
     }
 
-    pub(super) async fn run(mut self) {
-        let setup = self.setup;
-        tokio::select! {
-            () = self.work() => {}
-            () = setup.database.listen() => {}
+    pub(super) async fn run(
+        mut self,
+        mut idle_requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
+    ) {
+        let setup = Arc::clone(&self.setup);
+        let (mut wake_ups, mut stop) = (setup.database.wake_ups(), setup.stop.subscribe());
+        let mut listening = std::pin::pin!(setup.database.listen());
+        let mut timer = std::pin::pin!(sleep_until(Instant::now()));
+        while let Some(wake_at) = self.advance() {
+            if timer.deadline() != wake_at {
+                timer.as_mut().reset(wake_at);
+            }
+            tokio::select! {
+                biased;
+                Some(done) = self.under_way.next() => self.on_done(done),
+                Ok(()) = stop.changed() => {}
+                Some(idler) = idle_requests.recv() => {
+                    self.idlers.retain(|idler| !idler.is_closed());
+                    self.idlers.push(idler);
+                    self.planner.look_now(Instant::now());
+                }
+                Ok(()) = wake_ups.changed() => self.planner.on_wake_up(Instant::now()),
+                () = &mut listening => {}
+                Some(end) = self.ends.recv() => self.on_end(end, Instant::now()),
+                () = &mut timer => {}
+            }
         }
+        self.notices.flush();
         // If this fails, the worker's entry runs out by itself.
-        if let Ok(Err(error)) = timeout(BACK_OFF.1, setup.sign_off()).await {
+        if let Err(error) = setup.sign_off(super::SIGN_OFF_LIMIT).await {
             tracing::debug!(%error, "a stored-job worker could not sign off");
         }
     }
 
-    async fn work(&mut self) {
-        let mut back_off = None;
-        loop {
-            self.is_stopping |= *self.stop_asked.borrow() || !self.setup.scheduler.is_open();
-            if self.is_stopping {
-                self.claims.ask_all_to_stop();
-                if self.claims.len() == 0 {
-                    return;
-                }
-            }
-            match self.take_turn().await {
-                Ok(()) => {
-                    if back_off.take().is_some() {
-                        tracing::info!("the job store is back");
+    /// Does all that is due. Returns when to come back at the latest, or `None` at the end.
+    fn advance(&mut self) -> Option<Instant> {
+        let moment = Moment::now(&self.setup.database);
+        let now = moment.steady;
+        if !self.is_stopping && self.setup.is_stopping() {
+            self.is_stopping = true;
+            self.claims.stop_all();
+        }
+        if let Some(waited) = self.claims.review(moment) {
+            self.planner.on_out_of_patience(waited, now);
+        }
+        while let Ok(end) = self.ends.try_recv() {
+            self.on_end(end, now);
+        }
+        self.results.review(now);
+        self.setup
+            .monitor
+            .update(|status| status.claims = self.held());
+        if self.is_stopping && self.held() == 0 && self.planner.is_quiet() {
+            return None;
+        }
+
+        let mut wake_at = now + YEAR;
+        while self.planner.has_free_connection() {
+            let load = self.load();
+            match self.planner.next(&load, now) {
+                Step::Round(agenda) => self.start_round(agenda, moment),
+                Step::Upkeep => self.start_upkeep(),
+                Step::Wait(until) => {
+                    if self.planner.is_settled(&load, now) {
+                        // An error means that the caller has stopped waiting.
+                        self.idlers.drain(..).for_each(|idler| _ = idler.send(()));
                     }
-                    self.keep_up().await;
-                    self.rest().await;
-                }
-                Err(error) => {
-                    // Short enough for several tries at each renewal.
-                    let longest = BACK_OFF.1.min(self.setup.lease / 8);
-                    let wait = back_off.map_or(BACK_OFF.0, |last| 2 * last).min(longest);
-                    back_off = Some(wait);
-                    tracing::warn!(%error, retry_in = ?wait, "the job store failed");
-                    self.give_up_if_stopping();
-                    sleep(wait).await;
+                    wake_at = until;
+                    break;
                 }
             }
         }
+        let deadlines = [self.claims.next_deadline(), self.results.next_deadline()];
+        Some(deadlines.into_iter().flatten().fold(wake_at, Instant::min))
     }
 
-    fn give_up_if_stopping(&mut self) {
+    fn held(&self) -> usize {
+        self.claims.len() + self.results.len() + self.in_rounds
+    }
+
+    fn load(&self) -> Load {
+        let scheduler = &self.setup.scheduler;
+        let (waiting, stats) = (self.claims.waiting(), scheduler.stats());
+        Load {
+            may_claim: !self.is_stopping && !scheduler.is_paused(),
+            free_permits: scheduler.max_concurrency().saturating_sub(stats.running),
+            has_rivals_queued: stats.queued > waiting,
+            rival_ends: stats
+                .ended()
+                .saturating_sub(self.setup.starts.load(Relaxed)),
+            held: self.held(),
+            active: self.claims.len(),
+            waiting,
+            results: self.results.ready(),
+            renew_at: self.claims.renew_at(),
+        }
+    }
+
+    fn start_round(&mut self, agenda: Agenda, now: Moment) {
+        let mut task = Box::new(Task {
+            agenda,
+            time_limit: self.planner.time_limit(),
+            results: self.results.take(agenda.results),
+            tickets: self.claims.tickets(agenda.renew, agenda.watch, now.steady),
+            request: agenda.demand.map(|demand| self.request(demand, now)),
+        });
+        self.in_rounds += task.results.len();
+        let setup = Arc::clone(&self.setup);
+        let round = async move {
+            let outcome = task.run(&setup).await;
+            Done::Round(task, outcome, now.steady.elapsed())
+        };
+        self.under_way.push(round.boxed());
+    }
+
+    fn request(&mut self, demand: Demand, now: Moment) -> Request {
+        let highest = demand
+            .only_to_overtake
+            .then(|| self.claims.highest_waiting_priority());
+        let mut held = self.claims.at_risk(now);
+        let horizon = now + self.setup.lease / 2;
+        let unwritten = self
+            .results
+            .iter()
+            .filter(|ended| horizon.has_reached(ended.good_until));
+        held.extend(unwritten.map(|ended| ended.lease.row.name.clone()));
+        Request {
+            demand,
+            lowest: highest
+                .flatten()
+                .map_or(i64::MIN, |priority| priority.saturating_add(1)),
+            batch_size: self.planner.batch_size(),
+            lead: match self.setup.is_time_paused {
+                true => Duration::ZERO,
+                false => (4 * self.last_round_took).clamp(MIN_LEAD, MAX_LEAD),
+            },
+            is_thorough: !self.idlers.is_empty(),
+            has_suspect: self.claims.has_suspect(),
+            held,
+            bookmarks: std::mem::take(&mut self.bookmarks),
+        }
+    }
+
+    fn start_upkeep(&mut self) {
+        let mut upkeep = self
+            .upkeep
+            .take()
+            .expect("the planner starts one at a time");
+        let (setup, time_limit) = (Arc::clone(&self.setup), self.planner.time_limit());
+        let chores = async move {
+            let wait = upkeep.run(&setup, time_limit).await;
+            Done::Upkeep(upkeep, wait)
+        };
+        self.under_way.push(chores.boxed());
+    }
+
+    fn on_end(&mut self, end: End, now: Instant) {
+        if let Some((ended, took)) = self.claims.remove(end) {
+            took.inspect(|&took| self.planner.on_attempt_ended(took, now));
+            self.results.push(ended);
+        }
+    }
+
+    fn on_done(&mut self, done: Done) {
+        let (mut task, outcome, took) = match done {
+            Done::Upkeep(upkeep, wait) => return self.on_upkeep(upkeep, wait),
+            Done::Round(task, outcome, took) => (*task, outcome, took),
+        };
+        self.in_rounds -= task.results.len();
+        if let Some(request) = task.request.take() {
+            self.bookmarks = request.bookmarks;
+        }
+        match outcome {
+            Ok(Outcome {
+                clock,
+                report,
+                commit: Ok(()),
+            }) => self.on_commit(task, clock, report, took),
+            Ok(Outcome {
+                clock,
+                report,
+                commit: Err(error),
+            }) => {
+                // If the claims were committed after all, their jobs need not wait out the leases.
+                for grant in report.grants {
+                    self.results.push(Ended {
+                        lease: grant.lease,
+                        attempted: None,
+                        good_until: self.setup.good_until(clock.asked),
+                        is_in_doubt: true,
+                    });
+                }
+                self.on_failure(task, &error);
+            }
+            Err(error) => self.on_failure(task, &error),
+        }
         if self.is_stopping
-            && let runs @ 1.. = self.claims.give_up_expired(Instant::now())
+            && let runs @ 1.. = self
+                .results
+                .give_up_expired(Moment::now(&self.setup.database))
         {
             tracing::error!(
                 runs,
@@ -131,161 +292,81 @@ impl<'a> Driver<'a> {
         }
     }
 
-    async fn take_turn(&mut self) -> Result<()> {
-        let (setup, now) = (self.setup, Instant::now());
-        let survey = self.claims.survey(now);
-        let room = self.room(&survey);
-        self.renew_at = survey.good_until.map(|time| self.renewal_for(time));
-        let has_come = |time: Option<Instant>| time.is_some_and(|time| time <= now);
-        let renew = has_come(self.renew_at);
-        let results = self.claims.unwritten();
-        let writes = renew || results > 0 || (room > 0 && has_come(self.claim_at));
-        let agenda = Agenda {
-            access: if writes { Access::Write } else { Access::Read },
-            write_results: true,
-            room,
-            renew,
-            find_removed: survey.good_until.is_some() && self.find_removed_at <= now,
-            has_suspect: survey.has_suspect,
-        };
-        if agenda.find_removed {
-            self.find_removed_at = now + 2 * POLL;
+    fn on_commit(&mut self, task: Task, clock: Reading, report: Report, took: Duration) {
+        let (setup, moment) = (&*self.setup, Moment::now(&self.setup.database));
+        let (agenda, now) = (task.agenda, moment.steady);
+        self.planner
+            .on_round(&agenda, report.prospect, report.grants.len(), took, now);
+        self.claims.on_renewed(&report.renewed, clock.asked, moment);
+        for (key, standing) in report.edited {
+            self.claims.on_edited(key, standing);
         }
-        self.wake_ups.mark_unchanged();
-        // A claim that ran beside a renewal could take this worker's own leases for lost.
-        if results.min(room) >= SPLIT && !renew && setup.database.dialect().has_row_locks() {
-            return self.take_split_turn(agenda).await;
-        }
-        let report = patiently(turn::take(setup, &self.claims, agenda)).await?;
-        self.follow(report);
-        Ok(())
-    }
-
-    /// Writes the results on one connection while it claims on another.
-    async fn take_split_turn(&mut self, agenda: Agenda) -> Result<()> {
-        let take = |agenda| patiently(turn::take(self.setup, &self.claims, agenda));
-        let (written, claimed) = tokio::join!(
-            take(Agenda { room: 0, ..agenda }),
-            take(Agenda {
-                write_results: false,
-                ..agenda
-            }),
-        );
-        let written = written.map(|report| self.follow(report));
-        self.follow(claimed?);
-        // The claim could not see the next slots of the jobs that were being written.
-        self.claim_at = Some(Instant::now());
-        written
-    }
-
-    /// How many more jobs the scheduler could start soon.
-    fn room(&mut self, survey: &Survey) -> usize {
-        let scheduler = &self.setup.scheduler;
-        if self.is_stopping || scheduler.is_paused() {
-            return 0;
-        }
-        let stats = scheduler.stats();
-        let is_moving = std::mem::replace(&mut self.ends_seen, ends(&stats)) != self.ends_seen;
-        let free = scheduler
-            .max_concurrency()
-            .min(usize::MAX >> 3)
-            .saturating_sub(stats.running);
-        // In-memory jobs may take each permit as it comes free. A claim can still join their queue.
-        let soon = (free + survey.prompt).max((is_moving && stats.queued > 0).into());
-        let most = MAX_BATCH.min(MAX_HELD.saturating_sub(self.claims.len()));
-        soon.saturating_sub(survey.waiting).min(most)
-    }
-
-    fn follow(&mut self, report: Report) {
-        let setup = self.setup;
-        // Runs stop a little before the database lets anyone else have their jobs.
-        let good_until = report.began + setup.lease * 9 / 10;
-        self.claim_at = match report.is_contended {
-            true => Some(Instant::now() + CONTENDED),
-            false => report.first_due,
-        };
-        self.claims.forget_results(report.written);
-        if let Some(renewed) = report.renewed {
-            self.claims.renew(&renewed, good_until);
-            self.renew_at = None;
-        }
-        if self.claims.len() + report.grants.len() > 0 {
-            self.renew_at = self.renew_at.or(Some(self.renewal_for(good_until)));
-        }
-        for name in &report.removed {
-            self.claims.ask_to_stop(name);
-        }
-        for event in report.events {
-            setup.scheduler.observers().emit(|| event);
-        }
-        self.last_batch = report.grants.len();
-        for grant in report.grants {
-            self.warn_of_zone(&grant.lease);
-            self.claims.start(grant, good_until, setup);
-        }
-    }
-
-    fn warn_of_zone(&mut self, lease: &Lease) {
-        if self.may_warn_of_zone && lease.timing.has_default_zone() {
-            self.may_warn_of_zone = false;
-            tracing::warn!(
-                name = lease.row.name,
-                "a stored cron job runs in UTC, not in the scheduler's time zone; \
-                 start its expression with `TZ=` and a zone, or `TZ=Etc/UTC` if UTC is meant"
-            );
-        }
-    }
-
-    /// A lease is renewed when a quarter of it has passed.
-    fn renewal_for(&self, good_until: Instant) -> Instant {
-        good_until - self.setup.lease * 65 / 100
-    }
-
-    async fn keep_up(&mut self) {
-        if Instant::now() < self.upkeep_at {
-            return;
-        }
-        self.upkeep_at = patiently(self.setup.keep_up())
-            .await
-            .unwrap_or_else(|error| {
-                tracing::warn!(%error, "the job store's upkeep failed");
-                Instant::now() + BACK_OFF.1
-            });
-    }
-
-    /// Waits until there is reason for another turn.
-    async fn rest(&mut self) {
-        if self.claims.unwritten() > 0 || (self.is_stopping && self.claims.len() == 0) {
-            return;
-        }
-        // After a claim the next turn is due at once, and is worth more with results to write.
-        if self.last_batch > 0 {
-            let _ = timeout(LINGER, self.claims.gather(self.last_batch)).await;
-            if self.claims.unwritten() > 0 {
-                return;
+        report
+            .events
+            .into_iter()
+            .for_each(|event| setup.scheduler.observers().emit(|| event));
+        if let Some(demand) = agenda.demand.filter(|_| !report.grants.is_empty()) {
+            self.last_round_took = took;
+            for grant in report.grants {
+                self.notices.on_claim(&grant.lease);
+                self.claims.add(grant, clock.asked, demand.patience, now);
+            }
+            if self.is_stopping {
+                self.claims.stop_all();
             }
         }
-        let now = Instant::now();
-        let times = [self.claim_at, self.renew_at, Some(self.upkeep_at)];
-        let wake_at = times.into_iter().flatten().fold(now + POLL, Instant::min);
-        if wake_at <= now {
-            return;
+
+        let is_handed_back = |ended: &Ended| self.is_stopping || ended.attempted.is_none();
+        if report.wakes_others || task.results.iter().any(is_handed_back) {
+            setup.database.wake();
         }
-        tokio::select! {
-            () = self.claims.next_end() => {}
-            () = sleep_until(wake_at) => {}
-            Ok(()) = self.wake_ups.changed() => self.claim_at = Some(now),
-            // An error means that the `Worker` was dropped, which leaves this one running.
-            Ok(()) = self.stop_asked.changed() => {}
+        let mut locked = report.locked.into_iter().peekable();
+        for (at, ended) in task.results.into_iter().enumerate() {
+            if locked.next_if_eq(&at).is_some() {
+                self.results.defer(ended, now);
+            }
+        }
+        self.notices.on_round(report.unreadable, now);
+        // The clock has been set back, so jobs may be waiting for times that were wrong.
+        if std::mem::replace(&mut self.last_time, clock.now) >= clock.now + CORRECTION {
+            self.planner.keep_up_at(now);
+        }
+        let had_failed = setup.monitor.update(|status| {
+            status.contact = now;
+            status.error.take().is_some()
+        });
+        if had_failed {
+            tracing::info!("the job store is back");
         }
     }
-}
 
-fn ends(stats: &Stats) -> u64 {
-    stats.succeeded + stats.failed + stats.panicked + stats.timed_out + stats.aborted
-}
+    fn on_failure(&mut self, task: Task, error: &StoreError) {
+        self.results.put_back(task.results);
+        let wait = self
+            .planner
+            .on_failure(&task.agenda, error.is_timeout(), Instant::now());
+        tracing::warn!(%error, retry_in = ?wait, "the job store failed");
+        self.setup
+            .monitor
+            .update(|status| status.error = Some(error.to_string()));
+    }
 
-async fn patiently<T>(transaction: impl Future<Output = Result<T>>) -> Result<T> {
-    let result = timeout(PATIENCE, transaction).await;
-    result.map_err(|elapsed| sqlx::Error::Io(elapsed.into()))?
+    fn on_upkeep(&mut self, upkeep: Upkeep, wait: Result<Duration>) {
+        let now = Instant::now();
+        self.upkeep = Some(upkeep);
+        self.planner.on_upkeep(wait.as_ref().ok().copied(), now);
+        match &wait {
+            // It may have brought jobs forward.
+            Ok(_) => self.planner.look_now(now),
+            Err(error) if error.is_newer_schema() => {
+                tracing::error!(%error, "a stored-job worker stops");
+                self.setup.stop.send_replace(true);
+            }
+            Err(error) => tracing::warn!(%error, "the job store's upkeep failed"),
+        }
+        self.setup.monitor.update(|status| {
+            status.contact = if wait.is_ok() { now } else { status.contact };
+            status.upkeep_error = wait.err().map(|error| error.to_string());
+        });
+    }
 }

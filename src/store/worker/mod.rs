@@ -1,33 +1,53 @@
 //! Running stored jobs.
 //!
-//! A worker is one Tokio task, the `driver`, that takes `turn`s at the database. Each turn is one
-//! transaction, which writes the results, renews the leases and claims what is due. Each claim is
-//! one `attempt`, and a one-shot job of the scheduler.
+//! A worker is one Tokio task, the `driver`. It works in `round`s, each of which is one transaction
+//! that can write `results`, renew the `claims`, and `search` for jobs that are due. Each claim
+//! becomes one `attempt` on the scheduler.
+//!
+//! The decisions are pure, and have unit tests. The `planner` says when to make a round and what
+//! for, `turns` says whose jobs to claim, and an `allowance` how many a group may have.
 
+mod allowance;
 mod attempt;
+mod batch_size;
+mod bookmarks;
+mod claiming;
 mod claims;
+mod clock;
 mod driver;
 mod handler;
-mod turn;
+mod health;
+mod notices;
+mod planner;
+mod results;
+mod round;
+mod search;
+mod turns;
 mod upkeep;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use futures::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 pub use handler::HandlerError;
+pub use health::Health;
 
 use super::db::Database;
 use super::job::check_name;
 use super::{Store, StoreError, random};
 use crate::{Run, Scheduler};
+use clock::Moment;
 use driver::Driver;
 use handler::Handler;
+use health::Monitor;
 
 /// The longest that a worker goes without a look at the database.
 pub(super) const POLL: Duration = Duration::from_millis(250);
@@ -36,6 +56,10 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// The shortest and the longest lease.
 const LEASES: (Duration, Duration) = (Duration::from_millis(100), DAY);
+
+/// How long the database gets for each answer as the worker starts, and as it ends.
+const START_LIMIT: Duration = Duration::from_secs(10);
+const SIGN_OFF_LIMIT: Duration = Duration::from_secs(2);
 
 tokio::task_local! {
     /// The id of the worker whose handler is being polled.
@@ -46,6 +70,7 @@ tokio::task_local! {
 #[must_use = "a worker does nothing until `start` is awaited"]
 pub struct WorkerBuilder(Setup);
 
+/// What the driver, its rounds and its attempts share.
 struct Setup {
     id: i64,
     database: Arc<Database>,
@@ -54,6 +79,28 @@ struct Setup {
     lease: Duration,
     keep_runs: i64,
     keep_finished: Duration,
+    /// The store's clock follows Tokio's, which a test has paused.
+    is_time_paused: bool,
+    /// Whether [`Worker::shutdown`] has been called.
+    stop: watch::Sender<bool>,
+    /// How many handlers have been called.
+    starts: AtomicU64,
+    monitor: Arc<Monitor>,
+}
+
+impl Setup {
+    fn is_stopping(&self) -> bool {
+        *self.stop.borrow() || !self.scheduler.is_open()
+    }
+
+    /// Runs stop a little before the database lets anyone else have their jobs.
+    fn good_until(&self, leased: Moment) -> Moment {
+        leased + self.lease * 9 / 10
+    }
+
+    fn renewal_gap(&self) -> Duration {
+        self.lease / 4
+    }
 }
 
 impl WorkerBuilder {
@@ -66,6 +113,10 @@ impl WorkerBuilder {
             lease: Duration::from_secs(30),
             keep_runs: 1000,
             keep_finished: 30 * DAY,
+            is_time_paused: false,
+            stop: watch::Sender::new(false),
+            starts: AtomicU64::new(0),
+            monitor: Arc::new(Monitor::new()),
         })
     }
 
@@ -126,19 +177,83 @@ impl WorkerBuilder {
     ///
     /// # Errors
     ///
-    /// If a handler's name is empty, holds a NUL or is over 512 bytes long, or if the database
-    /// fails. Later failures are logged and retried.
+    /// If a handler's name is empty, holds a NUL or is over 512 bytes long, if the database fails,
+    /// or if the scheduler's runtime lacks the I/O driver that PostgreSQL needs. Later failures are
+    /// logged and retried, and show in [`Worker::health`].
     pub async fn start(self) -> Result<Worker, StoreError> {
         let mut setup = self.0;
         for name in setup.handlers.keys() {
             check_name("handler", name)?;
         }
         setup.database = Arc::new(setup.database.for_worker());
-        let upkeep_at = setup.keep_up().await?;
-        let (stop, stop_asked) = watch::channel(false);
-        let (id, runtime) = (setup.id, setup.scheduler.runtime().clone());
-        runtime.spawn(async move { Driver::new(&setup, stop_asked, upkeep_at).run().await });
-        Ok(Worker { id, stop })
+        setup.is_time_paused = setup.database.has_virtual_clock();
+        let (has_ended, ended) = watch::channel(());
+        let worker = Worker {
+            id: setup.id,
+            is_time_paused: setup.is_time_paused,
+            stop: setup.stop.clone(),
+            ended,
+            monitor: Arc::clone(&setup.monitor),
+        };
+        let end = EndGuard {
+            monitor: Arc::clone(&setup.monitor),
+            reason: Some("its runtime has shut down".to_owned()),
+            _has_ended: has_ended,
+        };
+        let (has_started, started) = oneshot::channel();
+        let runtime = setup.scheduler.runtime().clone();
+        runtime.spawn(work(Arc::new(setup), has_started, end));
+        // Otherwise the task has ended first, and has left its reason.
+        let Ok(result) = started.await else {
+            let _ = worker.ended.clone().changed().await;
+            let why = worker.health().error.unwrap_or_default();
+            return Err(StoreError::invalid(format!(
+                "the worker cannot start: {why}"
+            )));
+        };
+        result.map(|()| worker)
+    }
+}
+
+/// The worker's task.
+async fn work(
+    setup: Arc<Setup>,
+    has_started: oneshot::Sender<Result<(), StoreError>>,
+    mut end: EndGuard,
+) {
+    let work = async {
+        let idle_requests = setup.scheduler.idle_requests();
+        match Driver::start(setup).await {
+            Err(error) => drop(has_started.send(Err(error))),
+            Ok(driver) => {
+                // If the caller has stopped waiting, nobody could ever shut the worker down.
+                if has_started.send(Ok(())).is_ok() {
+                    driver.run(idle_requests).await;
+                }
+            }
+        }
+    };
+    let panic = AssertUnwindSafe(work).catch_unwind().await.err();
+    end.reason = panic.map(|panic| crate::unwind::message(&panic).to_owned());
+    if let Some(panic) = &end.reason {
+        tracing::error!(panic, "a stored-job worker has ended in a panic");
+    }
+}
+
+/// Tells the [`Worker`] of the task's end, however that comes.
+struct EndGuard {
+    monitor: Arc<Monitor>,
+    /// `None` for a shutdown.
+    reason: Option<String>,
+    _has_ended: watch::Sender<()>,
+}
+
+impl Drop for EndGuard {
+    fn drop(&mut self) {
+        self.monitor.update(|status| {
+            (status.is_running, status.claims) = (false, 0);
+            status.error = self.reason.take().or(status.error.take());
+        });
     }
 }
 
@@ -155,18 +270,44 @@ impl fmt::Debug for WorkerBuilder {
 ///
 /// Dropping it detaches the worker, which goes on until its scheduler shuts down. While the
 /// scheduler is paused, the worker claims nothing.
-#[derive(Debug)]
 pub struct Worker {
     id: i64,
-    /// The driver has the only receiver, and drops it when it ends.
+    is_time_paused: bool,
     stop: watch::Sender<bool>,
+    /// Nothing is ever sent. The task drops the sender when it ends.
+    ended: watch::Receiver<()>,
+    monitor: Arc<Monitor>,
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker")
+            .field("health", &self.health())
+            .finish_non_exhaustive()
+    }
 }
 
 impl Worker {
+    /// Says whether the worker runs and reaches its database. It makes no call of its own.
+    ///
+    /// ```
+    /// # fn check(worker: &tickwheel::store::Worker) -> Result<(), String> {
+    /// let health = worker.health();
+    /// if !health.is_healthy() {
+    ///     return Err(health.error.unwrap_or("it has shut down".to_owned()));
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn health(&self) -> Health {
+        self.monitor.health(self.is_time_paused)
+    }
+
     /// Claims nothing more, hands back what has not started, and waits until the runs in progress
     /// have ended and are recorded.
     ///
-    /// Those runs keep their leases, and are told through [`Run::stopping`]. To bound the wait,
+    /// Those runs keep their leases, and are told through [`Run::stopping`]. One that then returns
+    /// an error is handed back, and any worker repeats it at once. To bound the wait,
     /// call [`Scheduler::shutdown_timeout`] first: the runs that it aborts are left for the next
     /// worker. If the database is down, results are given up when their leases end.
     ///
@@ -176,7 +317,7 @@ impl Worker {
     pub async fn shutdown(&self) {
         self.stop.send_replace(true);
         if INSIDE.try_with(|&id| id != self.id).unwrap_or(true) {
-            self.stop.closed().await;
+            let _ = self.ended.clone().changed().await;
         }
     }
 }

@@ -78,17 +78,18 @@ CREATE INDEX wakeups_group ON tickwheel.wakeups (group_name);
 
 CREATE TABLE tickwheel.limits (
     pattern     text COLLATE "C" NOT NULL PRIMARY KEY,
+    is_prefix   boolean NOT NULL,
     concurrency bigint,
     rate_count  bigint,
     rate_micros bigint
 );
+CREATE INDEX limits_prefixes ON tickwheel.limits (pattern) WHERE is_prefix;
 
 CREATE TABLE tickwheel.pauses (group_name text COLLATE "C" NOT NULL PRIMARY KEY);
 
 CREATE TABLE tickwheel.rates (
     group_name  text COLLATE "C" NOT NULL PRIMARY KEY,
-    last_start  timestamptz NOT NULL,
-    keep_until  timestamptz NOT NULL
+    paid_until  timestamptz NOT NULL
 ) WITH (fillfactor = 45);
 
 -- A version 1 worker cannot fill these columns, so its upkeep fails before it prunes anything.

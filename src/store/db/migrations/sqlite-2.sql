@@ -127,17 +127,18 @@ CREATE INDEX tickwheel_wakeups_group ON tickwheel_wakeups (group_name);
 
 CREATE TABLE tickwheel_limits (
     pattern     TEXT NOT NULL PRIMARY KEY,
+    is_prefix   INTEGER NOT NULL,
     concurrency INTEGER,
     rate_count  INTEGER,
     rate_micros INTEGER
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX tickwheel_limits_prefixes ON tickwheel_limits (pattern) WHERE is_prefix;
 
 CREATE TABLE tickwheel_pauses (group_name TEXT NOT NULL PRIMARY KEY) STRICT, WITHOUT ROWID;
 
 CREATE TABLE tickwheel_rates (
     group_name  TEXT NOT NULL PRIMARY KEY,
-    last_start  INTEGER NOT NULL,
-    keep_until  INTEGER NOT NULL
+    paid_until  INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 -- A version 1 worker cannot fill the new columns, so its upkeep fails before it prunes anything.

@@ -1,0 +1,63 @@
+//! What a worker logs about its jobs, without a line for each.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::claims::Lease;
+use crate::Scheduler;
+
+/// The least time between two lines about unreadable jobs.
+const GAP: Duration = Duration::from_secs(10);
+
+pub(super) struct Notices {
+    /// The scheduler has a zone of its own, and the worker has not yet said that it is not used.
+    may_warn_of_zone: bool,
+    /// The unreadable jobs since the last line, and the name and the problem of the first.
+    unreadable: Option<(usize, (String, String))>,
+    quiet_until: Instant,
+}
+
+impl Notices {
+    pub(super) fn new(scheduler: &Scheduler) -> Notices {
+        let zone = scheduler.time_zone().iana_name();
+        Notices {
+            may_warn_of_zone: !matches!(zone, Some("UTC" | "Etc/UTC")),
+            unreadable: None,
+            quiet_until: Instant::now(),
+        }
+    }
+
+    pub(super) fn on_claim(&mut self, lease: &Lease) {
+        if self.may_warn_of_zone && lease.timing.has_default_zone() {
+            self.may_warn_of_zone = false;
+            tracing::warn!(
+                name = lease.row.name,
+                "a stored cron job runs in UTC, not in the scheduler's time zone; \
+                 start its expression with `TZ=` and a zone, or `TZ=Etc/UTC` if UTC is meant"
+            );
+        }
+    }
+
+    /// Takes the name and the problem of each job that a round has found unreadable, if any.
+    pub(super) fn on_round(&mut self, unreadable: Vec<(String, String)>, now: Instant) {
+        for job in unreadable {
+            self.unreadable.get_or_insert((0, job)).0 += 1;
+        }
+        if now >= self.quiet_until && self.unreadable.is_some() {
+            self.quiet_until = now + GAP;
+            self.flush();
+        }
+    }
+
+    pub(super) fn flush(&mut self) {
+        if let Some((jobs, (name, problem))) = self.unreadable.take() {
+            tracing::error!(
+                jobs,
+                name,
+                problem,
+                "stored jobs cannot run; this is the first of them"
+            );
+        }
+    }
+}

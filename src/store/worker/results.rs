@@ -1,0 +1,287 @@
+//! The claims that have ended, and writing down how.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::POLL;
+use super::claims::Lease;
+use super::clock::Moment;
+use super::handler::{Kept, storable};
+use super::round::{ROUND_BYTES, Round};
+use crate::job::AttemptResult;
+use crate::schedule::Next;
+use crate::store::error::Result;
+use crate::store::random;
+use crate::store::row::{Ending, Entry, Row, count};
+use crate::store::timing::Timing;
+use crate::{Event, Outcome};
+
+/// The longest value that is kept in a job's row.
+const SHORT_VALUE_BYTES: usize = 256;
+
+/// A claim whose result is yet to be written.
+pub(super) struct Ended {
+    pub(super) lease: Box<Lease>,
+    /// `None` if it never started.
+    pub(super) attempted: Option<Attempted>,
+    pub(super) good_until: Moment,
+    /// It would be no news if the lease were gone: it is known to be, or a commit went unanswered.
+    pub(super) is_in_doubt: bool,
+}
+
+pub(super) struct Attempted {
+    pub(super) started: Instant,
+    pub(super) ended: Instant,
+    pub(super) result: AttemptResult,
+    pub(super) value: Option<Kept>,
+    /// Its lease could not be renewed in time.
+    pub(super) has_lapsed: bool,
+}
+
+/// The results that are not part of a round.
+#[derive(Default)]
+pub(super) struct Results {
+    ready: VecDeque<Ended>,
+    /// Those whose rows another client has locked, and when to try them again.
+    locked: Vec<Ended>,
+    retry_at: Option<Instant>,
+}
+
+impl Results {
+    pub(super) fn len(&self) -> usize {
+        self.ready.len() + self.locked.len()
+    }
+
+    pub(super) fn ready(&self) -> usize {
+        self.ready.len()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.retry_at
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Ended> {
+        self.ready.iter().chain(&self.locked)
+    }
+
+    pub(super) fn push(&mut self, ended: Ended) {
+        self.ready.push_back(ended);
+    }
+
+    /// Takes the oldest, up to `count` of them and as many bytes as a round can write.
+    pub(super) fn take(&mut self, count: usize) -> Vec<Ended> {
+        let mut bytes = 0;
+        let fits = |ended: &&Ended| {
+            let has_room = bytes < ROUND_BYTES;
+            bytes += ended.bytes();
+            has_room
+        };
+        let count = self.ready.iter().take(count).take_while(fits).count();
+        self.ready.drain(..count).collect()
+    }
+
+    /// Takes back the results of a round that failed, perhaps after its commit.
+    pub(super) fn put_back(&mut self, results: Vec<Ended>) {
+        for mut ended in results.into_iter().rev() {
+            ended.is_in_doubt = true;
+            self.ready.push_front(ended);
+        }
+    }
+
+    /// Most locks are an edit's, and soon gone. The wait grows with that of the result.
+    pub(super) fn defer(&mut self, ended: Ended, now: Instant) {
+        let waited = (ended.attempted.as_ref()).map_or(POLL / 8, |attempted| now - attempted.ended);
+        let at = now + waited.clamp(Duration::from_millis(2), POLL);
+        self.retry_at = Some(self.retry_at.map_or(at, |first| first.min(at)));
+        self.locked.push(ended);
+    }
+
+    pub(super) fn review(&mut self, now: Instant) {
+        if self.retry_at.take_if(|&mut at| at <= now).is_some() {
+            self.ready.extend(self.locked.drain(..));
+        }
+    }
+
+    /// Drops the results that another worker is free to overtake, and counts them.
+    pub(super) fn give_up_expired(&mut self, now: Moment) -> usize {
+        let before = self.len();
+        self.ready
+            .retain(|ended| !now.has_reached(ended.good_until));
+        self.locked
+            .retain(|ended| !now.has_reached(ended.good_until));
+        before - self.len()
+    }
+}
+
+impl Ended {
+    /// About how much writing it takes.
+    fn bytes(&self) -> usize {
+        let written = self.attempted.as_ref().map_or(0, |attempted| {
+            match (&attempted.value, &attempted.result.outcome) {
+                (Some(Ok(json)), _) => json.len(),
+                (_, Outcome::Failed(text) | Outcome::Panicked(text)) => 2 * text.len(),
+                _ => 0,
+            }
+        });
+        written + self.lease.row.bytes()
+    }
+}
+
+/// The last write of a claim.
+struct Settlement {
+    row: Row,
+    entry: Option<Entry>,
+    event: Option<Event>,
+}
+
+impl Round<'_> {
+    /// Writes the results, and returns the positions of those whose rows are locked.
+    pub(super) async fn write_results(&mut self, results: &[Ended]) -> Result<Vec<usize>> {
+        // Most rows are still as they were claimed, so they are not read first.
+        let settle = |ended: &Ended| self.settle(ended, &ended.lease.row, &ended.lease.timing);
+        let hoped = Vec::from_iter(results.iter().map(settle));
+        let olds = results.iter().map(|ended| &ended.lease.row);
+        let refused = self.write(olds, hoped).await?;
+        if refused.is_empty() {
+            return Ok(refused);
+        }
+
+        let names = Vec::from_iter(
+            refused
+                .iter()
+                .map(|&at| results[at].lease.row.name.as_str()),
+        );
+        let rows = self.tx.try_lock_jobs(&names).await?;
+        let rows = HashMap::<_, _>::from_iter(rows.iter().map(|row| (row.name.as_str(), row)));
+        // No row has this revision, so it reads all those that could not be locked.
+        let others = names
+            .iter()
+            .filter(|name| !rows.contains_key(*name))
+            .map(|&name| (name, -1));
+        let others = self.tx.edited_since(&Vec::from_iter(others)).await?;
+
+        let (mut locked, mut removed, mut olds, mut settled) = (vec![], vec![], vec![], vec![]);
+        for (at, name) in refused.into_iter().zip(names) {
+            let (ended, claimed) = (&results[at], &results[at].lease.row);
+            let lease = claimed.progress.lease;
+            let is_still_held =
+                || others[&(name.to_owned(), -1)].is_some_and(|other| other.lease == lease);
+            match rows.get(name).copied() {
+                Some(row) if row.progress.lease == lease && row.removed => removed.push(name),
+                Some(row) if row.progress.lease == lease => {
+                    let timing = row.timing().unwrap_or_else(|_| ended.lease.timing.clone());
+                    olds.push(row);
+                    settled.push(self.settle(ended, row, &timing));
+                }
+                None if is_still_held() => locked.push(at),
+                _ if ended.is_in_doubt => {}
+                _ => tracing::warn!(name, "dropping a stored run's result, as its lease is gone"),
+            }
+        }
+        self.tx.delete_jobs(&removed).await?;
+        self.write(olds.into_iter(), settled).await?;
+        Ok(locked)
+    }
+
+    /// Returns the positions of those that were refused.
+    async fn write<'r>(
+        &mut self,
+        olds: impl Iterator<Item = &'r Row>,
+        settled: Vec<Settlement>,
+    ) -> Result<Vec<usize>> {
+        let changes = Vec::from_iter(olds.zip(&settled).map(|(old, new)| (old, &new.row)));
+        let overtaken = self
+            .tx
+            .try_update_jobs(&changes, random(), self.clock.now)
+            .await?;
+        let mut refused = Vec::new();
+        for (at, settlement) in settled.into_iter().enumerate() {
+            if overtaken.contains(&settlement.row.name) {
+                refused.push(at);
+            } else {
+                self.entries.extend(settlement.entry);
+                self.report.events.extend(settlement.event);
+            }
+        }
+        Ok(refused)
+    }
+
+    /// What becomes of `row`, which has the claim's lease.
+    fn settle(&self, ended: &Ended, row: &Row, timing: &Timing) -> Settlement {
+        let (mut row, mut event) = (row.clone(), None);
+        let entry = match &ended.attempted {
+            // A new job of the same name has only waited for this run.
+            _ if row.id != ended.lease.row.id => {
+                row.release();
+                None
+            }
+            None => row.hand_back(timing, ended.lease.claim.clone(), self.clock.now),
+            Some(attempted) => {
+                let ending = self.ending(attempted, &row);
+                if attempted.has_lapsed && ending.outcome == Outcome::Aborted {
+                    Some(row.cut_off(timing, ending.started_at, ending.ended_at))
+                } else {
+                    let (entry, next) = row.end(timing, ending, attempted.result.exit());
+                    if let Next::Retry(delay) = next {
+                        event = Some(Event::Retrying {
+                            name: Some(row.name.as_str().into()),
+                            run: count(row.progress.runs),
+                            attempt: row.next_attempt(),
+                            delay,
+                        });
+                    }
+                    entry
+                }
+            }
+        };
+        let entry = self.keep_in_row(&mut row, entry);
+        Settlement { row, entry, event }
+    }
+
+    fn ending(&self, attempted: &Attempted, row: &Row) -> Ending {
+        let leased_at = row.progress.leased_at.unwrap_or(self.clock.now);
+        let on_database_clock = |instant| self.clock.to_micros(instant).max(leased_at);
+        let outcome = match &attempted.result.outcome {
+            Outcome::Failed(error) => Outcome::Failed(storable(error).into()),
+            Outcome::Panicked(panic) => Outcome::Panicked(storable(panic).into()),
+            outcome => outcome.clone(),
+        };
+        let (value, note) = match (&outcome, &attempted.value) {
+            (Outcome::Succeeded, Some(Ok(json))) => (Some(json.clone()), None),
+            (Outcome::Succeeded, Some(Err(why))) => (None, Some(storable(why))),
+            (Outcome::TimedOut, _) => (None, Some("it timed out".to_owned())),
+            _ => (None, None),
+        };
+        Ending {
+            started_at: on_database_clock(attempted.started),
+            ended_at: on_database_clock(attempted.ended),
+            outcome,
+            note,
+            value,
+        }
+    }
+
+    /// Most jobs are one-shots that succeed at once. Their one entry goes into the row that is being
+    /// written anyway, which saves an insert. Returns any other entry.
+    fn keep_in_row(&self, row: &mut Row, entry: Option<Entry>) -> Option<Entry> {
+        let progress = &mut row.progress;
+        if progress.entries > self.setup.keep_runs {
+            (progress.first_slot, progress.first_value) = (None, None);
+            return entry;
+        }
+        let (entry, is_finished) = (entry?, progress.finished_at.is_some());
+        let ending = &entry.ending;
+        let is_first = (entry.position, entry.number, entry.attempt) == (1, 1, 1);
+        let is_short = (ending.value.as_ref()).is_some_and(|json| json.len() <= SHORT_VALUE_BYTES);
+        if !(is_finished && is_first && is_short && entry.due_at == entry.slot) {
+            return Some(entry);
+        }
+        progress.first_slot = Some(entry.slot);
+        progress.first_started_at = Some(ending.started_at);
+        progress.first_ended_at = Some(ending.ended_at);
+        progress.first_value = entry.ending.value;
+        None
+    }
+}

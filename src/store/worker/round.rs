@@ -1,0 +1,134 @@
+//! One transaction of a worker. Nothing outside the database changes until it has committed.
+
+use std::time::Duration;
+
+use super::Setup;
+use super::claims::{Grant, Ticket};
+use super::clock::{Moment, Reading};
+use super::planner::{Agenda, Prospect};
+use super::results::Ended;
+use super::search::Request;
+use crate::Event;
+use crate::store::db::{Access, Standing, Tx};
+use crate::store::error::Result;
+use crate::store::row::Entry;
+
+/// About the most bytes that a round writes as results, and the most that it claims.
+pub(super) const ROUND_BYTES: usize = 8 << 20;
+
+/// What a round works on. The driver gets it back whether the round commits or not.
+pub(super) struct Task {
+    pub(super) agenda: Agenda,
+    pub(super) time_limit: Duration,
+    pub(super) results: Vec<Ended>,
+    pub(super) tickets: Vec<Ticket>,
+    pub(super) request: Option<Request>,
+}
+
+/// What a round has done.
+#[derive(Default)]
+pub(super) struct Report {
+    /// The positions of the results that could not be written yet.
+    pub(super) locked: Vec<usize>,
+    /// The keys of the claims that were renewed.
+    pub(super) renewed: Vec<u64>,
+    pub(super) edited: Vec<(u64, Option<Standing>)>,
+    pub(super) grants: Vec<Grant>,
+    pub(super) prospect: Prospect,
+    /// The name and the problem of each job that was newly found unreadable.
+    pub(super) unreadable: Vec<(String, String)>,
+    pub(super) events: Vec<Event>,
+    /// It has left work that other workers should hear of.
+    pub(super) wakes_others: bool,
+}
+
+pub(super) struct Round<'a> {
+    pub(super) setup: &'a Setup,
+    pub(super) tx: Tx<'a>,
+    pub(super) clock: Reading,
+    pub(super) entries: Vec<Entry>,
+    pub(super) report: Report,
+}
+
+/// A round that got as far as its commit. If that failed, it may have taken effect all the same.
+pub(super) struct Outcome {
+    pub(super) clock: Reading,
+    pub(super) report: Report,
+    pub(super) commit: Result<()>,
+}
+
+impl Task {
+    pub(super) async fn run(&mut self, setup: &Setup) -> Result<Outcome> {
+        let claims = self.agenda.demand.is_some_and(|demand| !demand.only_look);
+        let writes = claims || self.agenda.renew || !self.results.is_empty();
+        let access = if writes { Access::Write } else { Access::Read };
+        let mut round = Round::begin(setup, access, self.time_limit).await?;
+
+        round.keep_claims(&self.tickets, self.agenda.watch).await?;
+        round.report.locked = round.write_results(&self.results).await?;
+        if let Some(request) = &mut self.request {
+            round.search(request).await?;
+        }
+        round
+            .tx
+            .add_history(&round.entries, setup.keep_runs)
+            .await?;
+        Ok(Outcome {
+            clock: round.clock,
+            report: round.report,
+            commit: round.tx.commit().await,
+        })
+    }
+}
+
+impl<'a> Round<'a> {
+    async fn begin(setup: &'a Setup, access: Access, time_limit: Duration) -> Result<Round<'a>> {
+        let database = &*setup.database;
+        let mut asked = Moment::now(database);
+        let mut tx = database.begin_with_limit(access, time_limit).await?;
+        let mut now = tx.start_time();
+        // A long wait for a connection or a lock must not count against the leases.
+        if asked.steady.elapsed() > setup.lease / 100 {
+            asked = Moment::now(database);
+            now = tx.now().await?;
+        }
+        Ok(Round {
+            setup,
+            tx,
+            clock: Reading::new(now, asked, Moment::now(database)),
+            entries: Vec::new(),
+            report: Report::default(),
+        })
+    }
+
+    /// Renews leases. It then looks for edits to the jobs that could not be renewed, or with `watch`
+    /// to all.
+    async fn keep_claims(&mut self, tickets: &[Ticket], watch: bool) -> Result<()> {
+        let now = self.clock.now;
+        let due = tickets.iter().filter(|ticket| ticket.wants_renewal);
+        let leases = Vec::from_iter(due.map(|ticket| (ticket.name.as_str(), ticket.lease)));
+        let renewed = self.tx.renew(&leases, now, now + self.setup.lease).await?;
+        let is_renewed = |ticket: &Ticket| ticket.wants_renewal && renewed.contains(&ticket.name);
+        self.report.renewed.extend(
+            tickets
+                .iter()
+                .filter(|ticket| is_renewed(ticket))
+                .map(|ticket| ticket.key),
+        );
+
+        let watched = Vec::from_iter(tickets.iter().filter(|ticket| watch || !is_renewed(ticket)));
+        let jobs = Vec::from_iter(
+            watched
+                .iter()
+                .map(|ticket| (ticket.name.as_str(), ticket.revision)),
+        );
+        let edited = self.tx.edited_since(&jobs).await?;
+        for ticket in watched.into_iter().filter(|_| !edited.is_empty()) {
+            let standing = edited.get(&(ticket.name.clone(), ticket.revision));
+            self.report
+                .edited
+                .extend(standing.map(|&standing| (ticket.key, standing)));
+        }
+        Ok(())
+    }
+}
