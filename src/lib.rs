@@ -66,7 +66,7 @@ mod wide;
 #[cfg(feature = "cron")]
 pub use jiff;
 
-pub use job::{JobOutput, Run, RunBuilder, State, Status};
+pub use job::{JobOutput, Run, RunBuilder, State, StateMut, Status};
 pub use observe::{Event, Outcome, Stats};
 pub use runtime::{JobError, WallClock};
 #[cfg(feature = "cron")]

@@ -20,6 +20,15 @@ pub(super) struct RunId {
     pub(super) slot: Deadline,
     pub(super) number: u64,
     pub(super) attempts: Attempts,
+    /// That of the job that began the run, if another has taken its place since.
+    pub(super) key_id: Option<u64>,
+}
+
+impl RunId {
+    /// Tells the run from the job's others, even from one that another job has given its number.
+    pub(super) fn tag(&self) -> u64 {
+        self.number ^ self.key_id.unwrap_or(0)
+    }
 }
 
 /// The job behind a `Run`.
@@ -42,7 +51,7 @@ pub(super) trait RunSource: Send + Sync {
     fn changed(&self) -> Arc<Notify>;
 
     /// Whether an abort has reached the run, or the run has ended.
-    fn is_aborting(&self, _number: u64) -> bool {
+    fn is_aborting(&self, _run: &RunId) -> bool {
         false
     }
 }
@@ -135,7 +144,7 @@ impl Run {
         self.id.number
     }
 
-    /// Which attempt at the run this is, from 1.
+    /// Which attempt at the run this is, from 1. A snooze or a hand-back repeats the number.
     pub fn attempt(&self) -> u32 {
         self.id.attempts.number()
     }
@@ -146,7 +155,8 @@ impl Run {
     /// must happen only once, such as a payment.
     pub fn idempotency_key(&self) -> String {
         // Keys outlive the process, so this format must not change.
-        let (job, slot) = (self.job.key_id(), self.id.slot.time.nanos() as u64);
+        let job = self.id.key_id.unwrap_or_else(|| self.job.key_id());
+        let slot = self.id.slot.time.nanos() as u64;
         format!("{job:016x}-{slot:016x}-{}", self.id.number)
     }
 
@@ -157,12 +167,25 @@ impl Run {
 
     /// Waits until [`is_stopping`](Run::is_stopping), so that a long run can end at a point of its
     /// own choosing. Cancel safe.
+    ///
+    /// Return an error if the work is not done. At a shutdown, a stored run is then handed back to
+    /// the next worker, with no failure counted and no attempt used. `Ok` means done.
+    ///
+    /// ```
+    /// # async fn upload() -> anyhow::Result<()> { Ok(()) }
+    /// async fn export(run: tickwheel::Run) -> anyhow::Result<()> {
+    ///     tokio::select! {
+    ///         result = upload() => result,
+    ///         () = run.stopping() => anyhow::bail!("stopped before the end"),
+    ///     }
+    /// }
+    /// ```
     pub async fn stopping(&self) {
         wait_until(&self.job.changed(), || self.is_stopping()).await;
     }
 
     pub(super) fn is_aborting(&self) -> bool {
-        self.job.is_aborting(self.id.number)
+        self.job.is_aborting(&self.id)
     }
 }
 
@@ -206,6 +229,7 @@ impl Default for RunBuilder {
                 slot: clock.now().into(),
                 number: 1,
                 attempts: Attempts::default(),
+                key_id: None,
             },
             key_id: RandomState::new().hash_one(()),
             is_stopping: false,

@@ -10,7 +10,8 @@ use super::Job;
 use super::context::{RunSource, wait_until};
 use super::state::{JobState, Life};
 use crate::runtime::{Alarm, CurrentTask, StopMode};
-use crate::schedule::Schedule;
+use crate::schedule::{Edit, Schedule};
+use crate::time::Now;
 use crate::unwind::shield;
 
 /// What telling a job to stop has found.
@@ -32,7 +33,7 @@ impl Stop {
 impl Job {
     /// This job, and the one that it replaced if a run of that is still in flight. To the user
     /// they are one job.
-    fn with_predecessor(self: &Arc<Job>) -> impl Iterator<Item = Arc<Job>> {
+    pub(super) fn with_predecessor(self: &Arc<Job>) -> impl DoubleEndedIterator<Item = Arc<Job>> {
         let name = self.name.as_ref();
         let predecessor = name.and_then(|name| name.registry.predecessor(&name.text, self));
         std::iter::once(Arc::clone(self)).chain(predecessor)
@@ -46,18 +47,21 @@ impl Job {
 
     /// Returns whether that kept a run from starting, with none running.
     pub(super) fn stop_alone(self: &Arc<Job>, mode: StopMode) -> bool {
-        let stop = self.update_at(None, |state, _| self.begin_stop(state, mode));
+        let stop = self.update_at(None, |state, now| self.begin_stop(state, mode, now));
         stop.notify();
         stop.is_first && !stop.is_running
     }
 
-    pub(super) fn begin_stop(&self, state: &mut JobState, mode: StopMode) -> Stop {
+    pub(super) fn begin_stop(&self, state: &mut JobState, mode: StopMode, now: Now) -> Stop {
         let is_first = state.is_live() && !std::mem::replace(&mut state.stopping, true);
         if is_first && !state.plan.in_flight() {
             self.shard.count_cancelled(self.membership());
         }
         state.plan.stop();
-        self.stop_runs(state, mode);
+        self.edit_runs(state, Edit::Cancel, now);
+        if mode == StopMode::Abort {
+            self.edit_runs(state, Edit::Abort, now);
+        }
         Stop {
             is_first,
             is_running: !state.running.is_empty(),
@@ -77,18 +81,40 @@ impl Job {
     }
 
     pub(crate) fn run_now(self: &Arc<Job>) {
-        self.update(|state, _| self.shard.is_open().then(|| state.plan.run_now()));
+        let is_one_shot = self.state.lock().plan.schedule().is_once();
+        if self.may_start() && !self.edit(Edit::RunNow { is_one_shot }) {
+            self.update(|state, _| state.plan.run_now());
+        }
+    }
+
+    pub(crate) fn retry(self: &Arc<Job>) -> bool {
+        self.may_start() && self.edit(Edit::Retry)
+    }
+
+    pub(crate) fn abort_run(self: &Arc<Job>) -> bool {
+        self.edit(Edit::Abort)
+    }
+
+    fn may_start(&self) -> bool {
+        self.shard.is_open() && !self.state.lock().plan.is_stopped()
     }
 
     pub(crate) fn reschedule(self: &Arc<Job>, schedule: Schedule) {
         let shared = &self.shard.shared;
         #[cfg(feature = "cron")]
         let schedule = schedule.with_default_zone(&shared.settings.time_zone);
+        let is_moved = self.may_start() && self.state.lock().plan.is_moved_by(&schedule);
+        if let Some(predecessor) = self.with_predecessor().nth(1).filter(|_| is_moved) {
+            predecessor.edit(Edit::Move);
+        }
         // The old schedule may hold a user's rule, so it is dropped outside the lock.
         self.update_at(Some(shared.now()), |state, now| {
             self.catch_up(state, now);
             let is_open = state.is_live() && !state.plan.is_stopped() && self.shard.is_open();
             if is_open {
+                if state.plan.is_moved_by(&schedule) {
+                    self.edit_runs(state, Edit::Move, now);
+                }
                 state.plan.reschedule(schedule, now)
             } else {
                 schedule

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Job;
 use super::state::{JobState, Life, PendingAttempt};
 use crate::observe::{Event, Outcome};
-use crate::runtime::{FiredBy, StopMode};
+use crate::runtime::FiredBy;
 use crate::schedule::{Action, RuleFault};
 use crate::time::{Clock, Deadline, Now, Time};
 use crate::unwind::shield;
@@ -48,7 +48,12 @@ impl Job {
             (Some(now), false) => now,
             (_, uses_wall_clock) => self.shard.shared.now_if(uses_wall_clock),
         };
-        let (was_live, skipped) = (state.is_live(), state.plan.skipped());
+        let was_live = state.is_live();
+        // A new job may have skipped slots already, of the job that it has replaced.
+        let skipped = match state.life {
+            Life::New => 0,
+            _ => state.plan.skipped(),
+        };
         let result = change(state, now);
         self.advance(state, now);
         let fault = state.plan.take_fault();
@@ -76,7 +81,7 @@ impl Job {
     /// Does what the plan asks for. Returns when to ask it again.
     fn poll_plan(&self, state: &mut JobState, now: Now) -> Deadline {
         let (mut action, mut wake) = state.plan.poll(now);
-        if action == Action::Abort && self.stop_runs(state, StopMode::Abort) {
+        if action == Action::Abort && self.replace_runs(state, now) {
             (action, wake) = state.plan.poll(now);
         }
         if let Action::Queue(due) = action {
@@ -96,15 +101,20 @@ impl Job {
         self.follow_pause(state, now);
         let wake = self.poll_plan(state, now);
         let pending = state.next_pending();
+        let is_finished =
+            state.plan.is_finished() || (state.is_handing_over() && state.running.is_empty());
         let slot_alarm = state.cold.as_mut().and_then(|cold| {
-            let others = cold.pending.len() - usize::from(pending.is_some());
+            let others = match is_finished {
+                true => 0,
+                false => cold.pending.len() - usize::from(pending.is_some()),
+            };
             let before = std::mem::replace(&mut cold.counted, others);
             if before != others {
                 (self.shard).recount_waiting(self.membership.as_deref(), before, others);
             }
             cold.slot_alarm
         });
-        if state.plan.is_finished() {
+        if is_finished {
             state.life = Life::Ending;
             slot_alarm.inspect(|&alarm| self.shard.remove_alarm(alarm));
             return self.shard.remove_alarm(state.alarm);
@@ -175,7 +185,9 @@ impl Job {
         }
         let mut state = self.state.lock();
         state.life = Life::Ended;
-        let never_ran = state.plan.runs() == 0 && !(state.stopping || state.replaced);
+        let has_taken_over = state.cold.as_ref().is_some_and(|cold| cold.has_taken_over);
+        let never_ran =
+            state.plan.runs() == 0 && !(state.stopping || state.replaced || has_taken_over);
         let listeners = state.listeners();
         drop(state);
         listeners.inspect(|listeners| shield(|| listeners.notify_waiters()));

@@ -7,8 +7,10 @@
 mod attempt;
 mod context;
 mod control;
+mod edits;
 mod lifecycle;
 mod output;
+mod owned;
 mod registry;
 mod runs;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -19,6 +21,7 @@ mod work;
 
 pub use context::{Run, RunBuilder};
 pub use output::JobOutput;
+pub use owned::StateMut;
 pub use status::{State, Status};
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

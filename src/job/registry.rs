@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::Job;
 use super::state::JobState;
 use crate::runtime::StopMode;
+use crate::schedule::Edit;
 use crate::sync::{MODEL_CHECKED, Mutex};
 
 /// Splitting the names keeps threads apart, and bounds the pause when a table grows.
@@ -59,7 +60,7 @@ impl Registry {
         };
         // Stopped under the name's lock, so that a replacement comes wholly before or after.
         let stop = |job: &Arc<Job>| {
-            let stop = |state: &mut JobState, _| job.begin_stop(state, StopMode::Cancel);
+            let stop = |state: &mut JobState, now| job.begin_stop(state, StopMode::Cancel, now);
             (
                 Arc::clone(job),
                 job.apply(&mut job.state.lock(), None, stop),
@@ -85,30 +86,39 @@ impl Registry {
         }
         let holders = bucket.entry(Arc::clone(name)).or_default();
         let replaced = holders.current.replace(Arc::clone(job));
+        if replaced.is_none() && holders.retiring.is_none() {
+            return;
+        }
+        let now = Some(job.shard.shared.now());
+        let mut new = job.state.lock();
         let is_paused = |state: &JobState| state.paused && !state.stopping;
-        // Only this job's handle could end the pause of a run that it has to wait for.
-        let mut paused = holders
-            .retiring
-            .as_ref()
-            .is_some_and(|old| is_paused(&old.state.lock()));
-        let report = replaced.as_ref().map(|old| {
-            let retire = |state: &mut JobState, now| {
-                old.catch_up(state, now);
-                state.plan.stop();
-                state.replaced = true;
-                paused |= is_paused(state);
-                if state.plan.in_flight() {
-                    holders.retiring = Some(Arc::clone(old));
-                }
+        let moves = |old: &Arc<Job>| old.state.lock().plan.is_moved_by(new.plan.schedule());
+        let is_moved = replaced.as_ref().is_some_and(moves);
+        let retiring = holders.retiring.clone().map(|old| {
+            let edit = |state: &mut JobState, now| {
+                // Only this job's handle could end the pause of a run that it has to wait for.
+                new.paused = is_paused(state);
+                is_moved && old.edit_runs(state, Edit::Move, now)
             };
-            old.apply(&mut old.state.lock(), None, retire).1
+            let (_, report) = old.apply(&mut old.state.lock(), now, edit);
+            (old, report)
         });
-        let mut state = job.state.lock();
-        state.paused = paused;
-        state.plan.set_blocked(holders.retiring.is_some());
-        drop(state);
+        let replaced = replaced.map(|old| {
+            let retire = |state: &mut JobState, now| {
+                new.paused |= is_paused(state);
+                old.retire(state, &mut new, now);
+                state.plan.in_flight()
+            };
+            let (in_flight, report) = old.apply(&mut old.state.lock(), now, retire);
+            if in_flight {
+                holders.retiring = Some(Arc::clone(&old));
+            }
+            (old, report)
+        });
+        new.plan.set_blocked(holders.retiring.is_some());
+        drop(new);
         drop(bucket);
-        if let Some((old, report)) = replaced.zip(report) {
+        for (old, report) in retiring.into_iter().chain(replaced) {
             old.deliver(report);
         }
     }
@@ -125,9 +135,12 @@ impl Registry {
         } else if is(holders.retiring.as_ref(), job) {
             holders.retiring = None;
             successor = holders.current.clone();
-            successor
-                .iter()
-                .for_each(|next| next.state.lock().plan.set_blocked(false));
+            if let Some(next) = &successor {
+                // Two jobs are locked at once only under their name's lock, the newer first.
+                let mut next = next.state.lock();
+                job.hand_over(&mut job.state.lock(), &mut next);
+                next.plan.set_blocked(false);
+            }
         }
         if holders.current.is_none() && holders.retiring.is_none() {
             bucket.remove(name);

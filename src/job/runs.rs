@@ -28,10 +28,11 @@ impl Alarm for Job {
             (state.life == Life::Live).then(|| self.follow_pause(state, now))?;
             let run = state.next_attempt(now)?;
             state.running.add(RunningAttempt {
-                number: run.number,
+                run: run.tag(),
                 cell,
                 is_aborting: false,
-                may_repeat: true,
+                is_aborted_by_hand: false,
+                is_last: false,
             });
             let timeout = state.plan.policy().timeout;
             let times_out = timeout.map_or(Time::NEVER, |timeout| now.steady + timeout);
@@ -73,14 +74,14 @@ impl Alarm for Job {
 
 impl AttemptOwner for Job {
     fn on_abort(&self, run: &RunId) {
-        if let Some(attempt) = self.state.lock().running.get(run.number) {
-            (attempt.is_aborting, attempt.may_repeat) = (true, false);
+        if let Some(attempt) = self.state.lock().running.get(run) {
+            attempt.is_aborting = true;
         }
     }
 
     fn on_end(self: &Arc<Job>, run: &RunId, result: AttemptResult) {
         let mut state = self.state.lock();
-        let attempt = state.running.remove(run.number);
+        let attempt = state.running.remove(run);
         // After most runs the next slot is known already, and the clocks need not be read.
         let has_succeeded = result.outcome == Outcome::Succeeded;
         let next_slot = has_succeeded
@@ -93,7 +94,7 @@ impl AttemptOwner for Job {
             return state.note_end(Next::Done);
         }
         let (next, report) = self.apply(&mut state, None, |state, now| {
-            state.follow_attempt(*run, result, attempt.may_repeat, now)
+            state.follow_attempt(*run, result, attempt, now)
         });
         drop(state);
         if let Next::Retry(delay) = next {
@@ -108,35 +109,12 @@ impl AttemptOwner for Job {
     }
 }
 
-impl Job {
-    /// Ends the runs that are not running, and aborts the others if `mode` says so. Returns whether
-    /// any has ended.
-    pub(super) fn stop_runs(&self, state: &mut JobState, mode: StopMode) -> bool {
-        let pending = state
-            .cold
-            .as_mut()
-            .map(|cold| std::mem::take(&mut cold.pending));
-        let pending = pending.unwrap_or_default();
-        for attempt in &pending {
-            self.shard.count_cancelled(self.membership());
-            state.give_up(attempt);
-        }
-        for attempt in state
-            .running
-            .all()
-            .iter_mut()
-            .filter(|_| mode == StopMode::Abort)
-        {
-            (attempt.is_aborting, attempt.may_repeat) = (true, false);
-            self.shard.abort_attempt(attempt.cell);
-        }
-        !pending.is_empty()
-    }
-}
-
 impl JobState {
     /// The index of the pending attempt that comes first. A retry waits for the end of a pause.
     pub(super) fn next_pending(&self) -> Option<usize> {
+        if self.is_handing_over() {
+            return None;
+        }
         let pending = self.pending().iter().enumerate();
         let allowed =
             pending.filter(|(_, attempt)| attempt.run.is_none() || !self.plan.is_paused());
@@ -171,11 +149,15 @@ impl JobState {
             self.plan.unqueue();
             return None;
         };
+        if let Some(cold) = &mut self.cold {
+            cold.failed = None;
+        }
         self.last_run = now.steady.nanos() as i64;
         Some(RunId {
             slot,
             number: self.plan.runs(),
             attempts: Attempts::default(),
+            key_id: None,
         })
     }
 
@@ -184,11 +166,12 @@ impl JobState {
         &mut self,
         mut run: RunId,
         result: AttemptResult,
-        may_repeat: bool,
+        attempt: RunningAttempt,
         now: Now,
     ) -> Next {
         let retry = self.plan.policy().retry;
-        let next = (run.attempts).end(result.exit(), retry, may_repeat && !self.stopping);
+        let may_repeat = !(attempt.is_last || attempt.is_aborting);
+        let next = run.attempts.end(result.exit(), retry, may_repeat);
         if result.outcome.is_failure() {
             self.cold().last_failure = Some(result.outcome);
         }
@@ -199,25 +182,18 @@ impl JobState {
             }),
             None => {
                 self.plan.end(now);
-                self.note_end(next);
+                let is_aborted = next == Next::Aborted && attempt.is_aborted_by_hand;
+                let end = if is_aborted { Next::Failed } else { next };
+                self.note_end(end);
+                if end == Next::Failed && !attempt.is_last {
+                    self.cold().failed = Some(run);
+                }
             }
         }
         next
     }
 
-    fn give_up(&mut self, attempt: &PendingAttempt) {
-        let Some(run) = attempt.run else {
-            return self.plan.unqueue();
-        };
-        self.plan.abandon();
-        self.note_end(if run.attempts.any_failed() {
-            Next::Failed
-        } else {
-            Next::Aborted
-        });
-    }
-
-    fn note_end(&mut self, end: Next) {
+    pub(super) fn note_end(&mut self, end: Next) {
         if end == Next::Failed {
             self.cold().failures += 1;
         }

@@ -183,6 +183,7 @@ impl Alarm for SingleAttempt {
                 ended: info.attempt.saturating_sub(1),
                 ..Attempts::default()
             },
+            key_id: None,
         };
         let times_out = info.timeout.map_or(Time::NEVER, |timeout| now + timeout);
         Some(make_task(self, Start { run, times_out }))

@@ -71,6 +71,12 @@ pub(super) struct ColdState {
     pub(super) last_failure: Option<Outcome>,
     /// Its latest run to end has failed.
     pub(super) has_failed: bool,
+    /// That run, while it can be retried.
+    pub(super) failed: Option<RunId>,
+    /// A one-shot that was declared again: the pending attempts are left to the new job.
+    pub(super) is_handing_over: bool,
+    /// It is that new job, so it may well end without a run of its own.
+    pub(super) has_taken_over: bool,
     /// Notified when the job is told to stop, and when it has ended.
     pub(super) changed: Option<Arc<Notify>>,
 }
@@ -86,12 +92,14 @@ pub(super) struct PendingAttempt {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RunningAttempt {
-    /// The number of its run.
-    pub(super) number: u64,
+    /// The [`RunId::tag`] of its run.
+    pub(super) run: u64,
     pub(super) cell: CellId,
     pub(super) is_aborting: bool,
-    /// Whether a retry or a snooze may follow it.
-    pub(super) may_repeat: bool,
+    /// The user has aborted this run alone, which makes it a failure that can be retried.
+    pub(super) is_aborted_by_hand: bool,
+    /// The job was cancelled or moved, so nothing may follow the attempt.
+    pub(super) is_last: bool,
 }
 
 /// A list that needs no allocation for one attempt. Only `Overlap::Allow` has more.
@@ -117,10 +125,10 @@ impl RunningAttempts {
         matches!(self, RunningAttempts::None)
     }
 
-    pub(super) fn get(&mut self, number: u64) -> Option<&mut RunningAttempt> {
+    pub(super) fn get(&mut self, run: &RunId) -> Option<&mut RunningAttempt> {
         self.all()
             .iter_mut()
-            .find(|attempt| attempt.number == number)
+            .find(|attempt| attempt.run == run.tag())
     }
 
     pub(super) fn add(&mut self, attempt: RunningAttempt) {
@@ -133,11 +141,11 @@ impl RunningAttempts {
         }
     }
 
-    pub(super) fn remove(&mut self, number: u64) -> RunningAttempt {
-        let removed = *self.get(number).expect("an attempt ends once");
+    pub(super) fn remove(&mut self, run: &RunId) -> RunningAttempt {
+        let removed = *self.get(run).expect("an attempt ends once");
         match self {
             RunningAttempts::Many(all) if all.len() > 1 => {
-                all.retain(|other| other.number != number)
+                all.retain(|other| other.run != removed.run)
             }
             _ => *self = RunningAttempts::None,
         }
@@ -152,6 +160,10 @@ impl JobState {
 
     pub(super) fn pending(&self) -> &[PendingAttempt] {
         self.cold.as_ref().map_or(&[], |cold| &cold.pending)
+    }
+
+    pub(super) fn is_handing_over(&self) -> bool {
+        self.cold.as_ref().is_some_and(|cold| cold.is_handing_over)
     }
 
     /// Whoever waits for a change, to be notified once no lock is held.
@@ -236,9 +248,9 @@ impl RunSource for Job {
         Arc::clone(self.state.lock().cold().changed.get_or_insert_default())
     }
 
-    fn is_aborting(&self, number: u64) -> bool {
+    fn is_aborting(&self, run: &RunId) -> bool {
         let mut state = self.state.lock();
-        (state.running.get(number)).is_none_or(|attempt| attempt.is_aborting)
+        (state.running.get(run)).is_none_or(|attempt| attempt.is_aborting)
     }
 }
 

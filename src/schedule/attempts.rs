@@ -111,7 +111,6 @@ impl Attempts {
     }
 
     /// Gives a run that has failed all its attempts again. Their numbers go on.
-    #[cfg(any(test, feature = "sqlite", feature = "postgres"))]
     pub(crate) fn renew(&mut self) {
         (self.failed, self.crashed) = (0, 0);
     }

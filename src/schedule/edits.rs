@@ -6,7 +6,10 @@
 
 #![cfg_attr(
     not(any(feature = "sqlite", feature = "postgres")),
-    allow(dead_code, reason = "only a store keeps a run that has failed")
+    allow(
+        dead_code,
+        reason = "a job in memory knows that it is idle by having no run"
+    )
 )]
 
 /// The state of a job's latest run.
@@ -65,8 +68,8 @@ impl Edit {
             (Edit::Retry, Idle | Queued | Running) => Effect::Nothing,
 
             (Edit::Abort, Running) => Effect::Interrupt,
-            (Edit::Abort, Queued | Waiting) => Effect::End,
-            (Edit::Abort, Idle | Failed) => Effect::Nothing,
+            (Edit::Abort, Waiting) => Effect::End,
+            (Edit::Abort, Idle | Queued | Failed) => Effect::Nothing,
 
             (Edit::Cancel | Edit::Move, Running) => Effect::LastAttempt,
             (Edit::Cancel | Edit::Move, Queued | Waiting | Failed) => Effect::End,

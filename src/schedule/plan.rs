@@ -165,9 +165,10 @@ impl Plan {
 
     /// Holds only after a `poll`.
     pub(crate) fn is_finished(&self) -> bool {
-        // A fixed delay has no next slot until the pause, or the run before it, is over.
-        let undecided =
-            (self.paused || self.blocked) && matches!(self.schedule.0, Kind::FixedDelay(_));
+        // A fixed delay has no next slot until the pause is over, and a job may yet be handed a run
+        // by the one that it replaced.
+        let is_delay = matches!(self.schedule.0, Kind::FixedDelay(_));
+        let undecided = (self.paused && is_delay) || self.blocked;
         let exhausted = self.next == Time::NEVER && !self.has_run_waiting() && !undecided;
         !self.in_flight() && (self.is_spent() || exhausted)
     }
@@ -291,6 +292,11 @@ impl Plan {
     /// A started run is given up between two attempts.
     pub(crate) fn abandon(&mut self) {
         self.started -= 1;
+    }
+
+    /// A run that had ended, or that was another plan's, is in flight again.
+    pub(crate) fn resume_run(&mut self) {
+        self.started += 1;
     }
 
     /// Queues nothing more. Runs in flight are not affected.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{ScheduleHandle, Scheduler};
-use crate::job::{self, Job, JobOutput, Name, Run, Work};
+use crate::job::{self, Job, JobOutput, Name, Run, StateMut, Work};
 use crate::runtime::Membership;
 use crate::schedule::{Overlap, Policy, Schedule, job_options};
 
@@ -59,6 +59,10 @@ impl<'a> JobBuilder<'a> {
     ///
     /// It replaces any job of that name. A run of the old job that is in flight finishes, and the
     /// new job starts nothing until then.
+    ///
+    /// With the same recurring schedule the new job keeps the next slot, and with the same single
+    /// time it makes any further attempts at that run. Otherwise the slots go as for
+    /// [`reschedule`](ScheduleHandle::reschedule).
     pub fn name(mut self, name: impl AsRef<str>) -> Self {
         self.name = Some(name.as_ref().into());
         self
@@ -132,6 +136,39 @@ impl<'a> JobBuilder<'a> {
         self.start(Work::new::<false, _, _>(move |run| {
             job(state.clone(), run())
         }))
+    }
+
+    /// Like [`spawn_with`](JobBuilder::spawn_with), for state that the job owns and changes.
+    ///
+    /// The state keeps its changes when an attempt fails, panics or is dropped. Attempts that
+    /// overlap take turns at it.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tickwheel::{Schedule, Scheduler};
+    ///
+    /// # async fn fetch_after(cursor: u64) -> std::io::Result<u64> { Ok(cursor + 10) }
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() {
+    /// # let scheduler = Scheduler::new(16);
+    /// scheduler
+    ///     .job(Schedule::every(Duration::from_secs(60)))
+    ///     .spawn_mut(0, |mut cursor, _run| async move {
+    ///         *cursor = fetch_after(*cursor).await?;
+    ///         Ok::<_, std::io::Error>(())
+    ///     });
+    /// # }
+    /// ```
+    pub fn spawn_mut<S, F, Fut>(self, state: S, job: F) -> ScheduleHandle
+    where
+        S: Send + 'static,
+        F: Fn(StateMut<S>, Run) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output: JobOutput> + Send + 'static,
+    {
+        let shared = (Arc::new(tokio::sync::Mutex::new(state)), Arc::new(job));
+        self.spawn_with(shared, async |(state, job), run| {
+            job(StateMut::lock(state).await, run).await
+        })
     }
 
     /// Like [`spawn`](JobBuilder::spawn), for code that blocks. It runs on Tokio's blocking pool,

@@ -58,12 +58,33 @@ impl ScheduleHandle {
     }
 
     /// Asks for one extra run, under the overlap policy and the limit. The slots stay as they are.
+    ///
+    /// While a run waits for a retry or a snooze, this means [`retry`](ScheduleHandle::retry).
     pub fn run_now(&self) {
         self.0.run_now();
     }
 
+    /// Makes the latest run again, with its slot, number and key.
+    ///
+    /// One that waits for a retry or a snooze starts now, and one that failed gets fresh attempts.
+    /// Returns `false` if there is neither, or if the job has ended.
+    pub fn retry(&self) -> bool {
+        self.0.retry()
+    }
+
+    /// Drops the run in progress at its next `.await`, or ends one that waits for a retry or a
+    /// snooze. Returns `false` if there is neither.
+    ///
+    /// The run counts as failed, and can be [retried](ScheduleHandle::retry). The schedule goes on.
+    pub fn abort_run(&self) -> bool {
+        self.0.abort_run()
+    }
+
     /// Follows `schedule` from now on. The options and the counts stay, and so does a run in
     /// flight.
+    ///
+    /// Of the slots that are due already, the latest still runs and the others count as skipped.
+    /// A one-shot that is given another time makes no further attempt at its old run.
     pub fn reschedule(&self, schedule: impl Into<Schedule>) {
         self.0.reschedule(schedule.into());
     }

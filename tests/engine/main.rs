@@ -3,6 +3,7 @@
 #[cfg(feature = "cron")]
 mod calendar;
 mod control;
+mod failures;
 mod handles;
 mod isolation;
 mod policies;

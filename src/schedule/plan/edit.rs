@@ -31,9 +31,12 @@ impl Plan {
         let is_same_start = self.policy().start_at == old.policy().start_at;
         let bounds = |plan: &Plan| (plan.policy().times, plan.policy().until);
         let has_no_slot = old.next == Time::NEVER && !old.waits_for_run_to_end();
+        let has_run = old.runs > 0 || old.slot > Time::MIN;
+        self.paused = old.paused;
+        self.extra = self.extra.saturating_add(std::mem::take(&mut old.extra));
         let keeps_place = match () {
             () if !is_same_schedule => false,
-            () if self.schedule.is_once() && old.runs > 0 && has_no_slot => true,
+            () if self.schedule.is_once() && has_run && has_no_slot => true,
             // Wider bounds bring a finished job back.
             () => is_same_start && (!has_no_slot || bounds(self) == bounds(old)),
         };
