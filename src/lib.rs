@@ -90,6 +90,10 @@ mod manual {
     mod scheduling {}
     #[doc = include_str!("../docs/cron.md")]
     mod cron {}
+    #[doc = include_str!("../docs/calendars.md")]
+    mod calendars {}
+    #[doc = include_str!("../docs/migrating.md")]
+    mod migrating {}
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
 }

@@ -59,6 +59,11 @@ fn check_schedule(schedule: &Schedule) {
         let after = time.to_zoned_datetime(TimeZone::UTC);
         let slots = Vec::from_iter(schedule.upcoming(&after).take(2));
         assert_eq!(slots, Vec::from_iter(again.upcoming(&after).take(2)));
-        assert!([&after].into_iter().chain(&slots).is_sorted_by(|a, b| a < b));
+        assert!(
+            [&after]
+                .into_iter()
+                .chain(&slots)
+                .is_sorted_by(|a, b| a < b)
+        );
     }
 }

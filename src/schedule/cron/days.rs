@@ -39,10 +39,14 @@ impl Days {
         self.weekdays == Field::Weekday.all()
     }
 
+    pub(super) fn is_every_day(&self) -> bool {
+        self.has_every_month_day() && self.has_every_weekday()
+    }
+
     /// Writes "every day" in one way, so that it is described and compared as such.
     pub(super) fn simplified(self) -> Days {
         let (any_day, any_weekday) = (self.has_every_month_day(), self.has_every_weekday());
-        if (self.either && (any_day || any_weekday)) || (any_day && any_weekday) {
+        if (self.either && (any_day || any_weekday)) || self.is_every_day() {
             return Days {
                 month_days: Field::Day.all(),
                 weekdays: Field::Weekday.all(),
@@ -56,7 +60,7 @@ impl Days {
     pub(super) fn in_month_of(&self, date: Date) -> u64 {
         let length = date.days_in_month();
         let whole = mask::range(1, length as u32);
-        if self.has_every_month_day() && self.has_every_weekday() {
+        if self.is_every_day() {
             return whole;
         }
         let starts_on = date.first_of_month().weekday().to_sunday_zero_offset();

@@ -5,7 +5,7 @@ use std::iter;
 use jiff::civil::{Date, DateTime, Time, date};
 
 use super::days::Days;
-use super::field::FIRST_YEAR;
+use super::field::{FIRST_YEAR, Field};
 use super::mask::{count_below, first, has, values};
 use crate::schedule::civil::Series;
 
@@ -36,8 +36,12 @@ impl Years {
             .flat_map(|(mask, start)| values(mask).map(move |bit| start + i16::from(bit)))
     }
 
+    fn is_every_year(self) -> bool {
+        self == Years::default()
+    }
+
     fn first_from(self, year: i16) -> Option<i16> {
-        if self == Years::default() {
+        if self.is_every_year() {
             return Some(year);
         }
         self.listed().find(|&listed| listed >= year)
@@ -66,7 +70,15 @@ impl Series for Pattern {
 }
 
 impl Pattern {
+    /// Most expressions do, and then need no search through the months.
+    fn has_every_date(&self) -> bool {
+        self.days.is_every_day() && self.months == Field::Month.all() && self.years.is_every_year()
+    }
+
     pub(super) fn matches_some_date(&self) -> bool {
+        if self.has_every_date() {
+            return true;
+        }
         // Within a century, dates and weekdays repeat after 28 years.
         let (from, last_year) = match self.years.listed().last() {
             Some(last_year) => (date(FIRST_YEAR as i16, 1, 1), last_year),
@@ -124,6 +136,9 @@ impl Pattern {
 
     /// The rarest date, a 29 February on a given weekday, is at most 40 years away.
     fn first_date_from(&self, from: Date) -> Option<Date> {
+        if self.has_every_date() {
+            return Some(from);
+        }
         self.nth_date_from(from, 0)
     }
 
