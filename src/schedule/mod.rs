@@ -271,8 +271,8 @@ impl Schedule {
 #[cfg(feature = "cron")]
 impl From<Cron> for Schedule {
     fn from(cron: Cron) -> Schedule {
-        Schedule(match (cron.expression.rule(), cron.zone) {
-            (cron::Rule::Every(period), _) => Kind::Every(period),
+        Schedule(match (cron.expression.interval(), cron.zone) {
+            (Some(period), _) => Kind::Every(period),
             (_, Some(zone)) => Kind::Cron(cron.expression, zone, ZoneSource::Own),
             (_, None) => Kind::Cron(cron.expression, TimeZone::UTC, ZoneSource::Unset),
         })

@@ -89,30 +89,32 @@ impl Expression {
         let unused = masks.iter().rev().take_while(|&&mask| mask == 0).count();
         let masks = &masks[..masks.len() - unused];
 
-        let mut bytes = Vec::with_capacity(INLINE);
-        bytes.push(reading.dialect as u8 | flag(reading.v1, V1) | flags);
-        bytes.push(masks.len() as u8);
+        // Room for the two leading bytes, and for each mask at its longest.
+        let mut head = [0; 2 + 9 * size_of::<Masks>() / 8];
+        head[0] = reading.dialect as u8 | flag(reading.v1, V1) | flags;
+        head[1] = masks.len() as u8;
+        let mut end = 2;
         for (index, &mask) in masks.iter().enumerate() {
-            if WILDCARDS.get(index) == Some(&mask) {
-                bytes.push(WILDCARD);
-            } else if mask.is_power_of_two() {
-                bytes.push(mask.trailing_zeros() as u8);
-            } else {
-                let length = 8 - mask.leading_zeros() as usize / 8;
-                bytes.push(LENGTH + length as u8);
-                bytes.extend(&mask.to_le_bytes()[..length]);
-            }
+            let length = 8 - mask.leading_zeros() as u8 / 8;
+            let (tag, length) = match mask {
+                _ if WILDCARDS.get(index) == Some(&mask) => (WILDCARD, 0),
+                _ if mask.is_power_of_two() => (mask.trailing_zeros() as u8, 0),
+                _ => (LENGTH + length, length),
+            };
+            head[end] = tag;
+            head[end + 1..end + 9].copy_from_slice(&mask.to_le_bytes());
+            end += 1 + usize::from(length);
         }
-        bytes.extend(text.as_bytes());
 
+        let (head, text) = (&head[..end], text.as_bytes());
+        let length = head.len() + text.len();
+        if length > INLINE {
+            return Expression(Arc::new(Bytes::Boxed([head, text].concat().into())));
+        }
         let mut inline = [0; INLINE];
-        Expression(Arc::new(match inline.get_mut(..bytes.len()) {
-            Some(used) => {
-                used.copy_from_slice(&bytes);
-                Bytes::Inline(bytes.len() as u8, inline)
-            }
-            None => Bytes::Boxed(bytes.into()),
-        }))
+        inline[..end].copy_from_slice(head);
+        inline[end..length].copy_from_slice(text);
+        Expression(Arc::new(Bytes::Inline(length as u8, inline)))
     }
 
     fn bytes(&self) -> &[u8] {
@@ -140,6 +142,13 @@ impl Expression {
             };
         }
         (masks, rest)
+    }
+
+    pub(crate) fn interval(&self) -> Option<Duration> {
+        match (self.bytes()[0] & EVERY != 0).then(|| self.rule()) {
+            Some(Rule::Every(interval)) => Some(interval),
+            _ => None,
+        }
     }
 
     pub(crate) fn rule(&self) -> Rule {
