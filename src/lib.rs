@@ -43,11 +43,14 @@
 //! | `serde` | no | `Serialize` for [`Status`] and [`Stats`] |
 //! | `sqlite` | no | Stored jobs in SQLite, which is bundled |
 //! | `postgres` | no | Stored jobs in PostgreSQL |
+//! | `dashboard` | no | Web pages that show and steer jobs, as a tower service |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "dashboard")]
+pub mod dashboard;
 mod job;
 #[cfg(all(test, tickwheel_loom))]
 mod model;

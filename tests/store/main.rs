@@ -43,6 +43,8 @@ mod processes;
 mod running;
 mod runtimes;
 mod schedules;
+mod selections;
 mod stopping;
+mod summary;
 mod support;
 mod within;
