@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tickwheel::store::{HandlerError, Store, StoredJob, Worker};
-use tickwheel::{Run, Schedule, Scheduler, State};
+use tickwheel::{Run, Schedule, Scheduler};
 
 const HALF_DAY: Duration = Duration::from_secs(1);
 
@@ -25,6 +25,7 @@ struct Switch {
 async fn plan_day(store: Store, customers: Vec<String>, run: Run) -> Result<usize, HandlerError> {
     // Times that follow from the slot make a repeat of this run harmless.
     let (morning, evening) = (run.slot() + HALF_DAY, run.slot() + 2 * HALF_DAY);
+    let mut jobs = Vec::new();
     for customer in &customers {
         for (action, on, when) in [("start", true, morning), ("stop", false, evening)] {
             let job = StoredJob::new(
@@ -33,9 +34,10 @@ async fn plan_day(store: Store, customers: Vec<String>, run: Run) -> Result<usiz
                 Schedule::once(when),
             );
             let customer = customer.clone();
-            store.upsert(job.args(Switch { customer, on })).await?;
+            jobs.push(job.args(Switch { customer, on }));
         }
     }
+    store.upsert_many(jobs).await?;
     Ok(2 * customers.len())
 }
 
@@ -43,14 +45,11 @@ async fn plan_day(store: Store, customers: Vec<String>, run: Run) -> Result<usiz
 async fn boot(store: &Store) -> Result<Worker, HandlerError> {
     let nightly = Schedule::cron("TZ=Europe/Berlin 0 4 * * *")?;
     let plan = StoredJob::new("plan", "plan_day", nightly).args(["acme", "globex"]);
-    store.upsert(plan).await?;
+    store.declare("nightly", [plan]).await?;
 
-    let planner = store.clone();
     let worker = store
         .worker(&Scheduler::new(4))
-        .handler("plan_day", move |customers, run| {
-            plan_day(planner.clone(), customers, run)
-        })
+        .handler_with("plan_day", store.clone(), plan_day)
         .handler("switch", |Switch { customer, on }, _run| async move {
             Ok(format!("{customer} is {}", if on { "on" } else { "off" }))
         });
@@ -71,13 +70,7 @@ async fn first_life(store: &Store) -> Result<(), HandlerError> {
 
 async fn second_life(store: &Store) -> Result<(), HandlerError> {
     let worker = boot(store).await?;
-    while store
-        .get("stop/acme")
-        .await?
-        .is_some_and(|job| job.state != State::Finished)
-    {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
+    store.finished("stop/acme").await?;
     worker.shutdown().await;
 
     for job in store.list(None, 100).await? {

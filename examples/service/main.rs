@@ -1,4 +1,5 @@
-//! A web service with orders that time out, a cron report and reminders that survive restarts.
+//! A web service with orders that time out, a cron report, and trials and reminders that survive
+//! restarts.
 //!
 //! ```text
 //! cargo run --example service --features sqlite,serde
@@ -6,26 +7,32 @@
 //! curl -X POST localhost:3000/orders
 //! curl -X POST localhost:3000/orders/0/pay
 //! curl localhost:3000/reminders --json '{"name": "tea", "at": "2030-01-01T16:00Z", "text": "Tea!"}'
+//! curl -X POST localhost:3000/trials/ada@example.com
+//! curl -X POST localhost:3000/trials/ada@example.com/subscribe
 //! curl -X POST localhost:3000/jobs/report/run
 //! curl localhost:3000/jobs
 //! ```
 //!
-//! The reminders are kept in `service.db`. SIGTERM or Ctrl-C stops it gracefully.
+//! The users and the stored jobs are kept in `service.db`. SIGTERM or Ctrl-C stops it gracefully.
 
 mod jobs;
 mod orders;
 mod reminders;
 #[cfg(all(test, unix))]
 mod tests;
+mod trials;
 
 use std::error::Error;
 use std::time::Duration;
 
-use tickwheel::store::Store;
+use tickwheel::store::sqlx::SqlitePool;
+use tickwheel::store::sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
+use tickwheel::store::{Store, Worker};
 use tickwheel::{Retry, Schedule, Scheduler};
 use tokio::net::TcpListener;
 
 use orders::Orders;
+use trials::Trials;
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -52,14 +59,11 @@ async fn serve(
             tracing::info!(paid = orders.count_paid(), "report");
         });
 
-    let store = Store::open(database).await?;
-    let worker = store
-        .worker(&scheduler)
-        .handler(reminders::HANDLER, reminders::send);
-    let worker = worker.start().await?;
+    let (trials, worker) = start_stored_jobs(database, &scheduler).await?;
 
     let app = orders::routes(orders)
-        .merge(reminders::routes(store))
+        .merge(reminders::routes(trials.store.clone()))
+        .merge(trials::routes(trials))
         .merge(jobs::routes(scheduler.clone()));
     tracing::info!(address = %listener.local_addr()?, "listening");
     axum::serve(listener, app)
@@ -71,6 +75,29 @@ async fn serve(
     worker.shutdown().await;
     tracing::info!(report.cancelled, report.aborted, "stopped");
     Ok(())
+}
+
+/// The users and the jobs share one database, so that one transaction can write both.
+async fn start_stored_jobs(
+    database: &str,
+    scheduler: &Scheduler,
+) -> Result<(Trials, Worker), Box<dyn Error>> {
+    let options: SqliteConnectOptions = database.parse()?;
+    let options = options
+        .create_if_missing(true)
+        .journal_mode(SqliteJournalMode::Wal);
+    let pool = SqlitePool::connect_with(options).await?;
+    let store = Store::from_sqlite(pool.clone()).await?;
+    let trials = Trials::new(pool, store.clone()).await?;
+
+    store.declare("service", [trials::weekly_digest()?]).await?;
+    let worker = store
+        .worker(scheduler)
+        .handler(reminders::HANDLER, reminders::send)
+        .handler(trials::MAIL, trials::mail)
+        .start()
+        .await?;
+    Ok((trials, worker))
 }
 
 #[cfg(unix)]

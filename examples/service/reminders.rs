@@ -11,6 +11,9 @@ use tickwheel::{Run, Schedule};
 
 pub const HANDLER: &str = "remind";
 
+/// Keeps a name that a client chooses from being that of one of the service's own jobs.
+const PREFIX: &str = "reminder/";
+
 const PAGE: usize = 100;
 
 #[derive(Deserialize)]
@@ -20,7 +23,7 @@ struct Reminder {
     text: String,
 }
 
-type Reply<T> = Result<T, (StatusCode, String)>;
+pub type Reply<T> = Result<T, (StatusCode, String)>;
 
 /// What it returns is kept in the reminder's history.
 pub async fn send(text: String, run: Run) -> Result<String, HandlerError> {
@@ -36,19 +39,25 @@ pub fn routes(store: Store) -> Router {
 }
 
 async fn set(State(store): State<Store>, Json(reminder): Json<Reminder>) -> Reply<()> {
-    let job = StoredJob::new(reminder.name, HANDLER, Schedule::once(reminder.at));
+    let name = format!("{PREFIX}{}", reminder.name);
+    let job = StoredJob::new(name, HANDLER, Schedule::once(reminder.at));
     store.upsert(job.args(reminder.text)).await.map_err(explain)
 }
 
 async fn list(State(store): State<Store>) -> Reply<Json<Vec<StoredStatus>>> {
-    store.list(None, PAGE).await.map(Json).map_err(explain)
+    let reminders = store.select().prefix(PREFIX);
+    reminders.list(None, PAGE).await.map(Json).map_err(explain)
 }
 
 async fn runs(State(store): State<Store>, Path(name): Path<String>) -> Reply<Json<Vec<RunRecord>>> {
-    store.runs(name, PAGE).await.map(Json).map_err(explain)
+    store
+        .runs(format!("{PREFIX}{name}"), PAGE)
+        .await
+        .map(Json)
+        .map_err(explain)
 }
 
-fn explain(error: StoreError) -> (StatusCode, String) {
+pub fn explain(error: StoreError) -> (StatusCode, String) {
     if error.is_invalid() {
         return (StatusCode::BAD_REQUEST, error.to_string());
     }

@@ -1,4 +1,5 @@
-//! Drives the service over HTTP, through two lives that each end with a real SIGTERM.
+//! Drives the service over HTTP, through two lives that each end with a real SIGTERM, and follows
+//! its trials on paused time.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tickwheel::jiff::Timestamp;
+use tickwheel::{Outcome, Scheduler};
 use tokio::net::TcpListener;
 
 struct Client(SocketAddr);
@@ -90,11 +92,16 @@ async fn the_service_works_and_keeps_its_reminders() {
         client.wait_for("/stats", "/succeeded", 1);
         assert_eq!(client.post("/jobs/other/run").0, 404);
 
-        assert_eq!(client.remind("", Timestamp::now()), 400);
+        assert_eq!(client.remind("\0", Timestamp::now()), 400);
         assert_eq!(
             client.remind("later", Timestamp::now() + Duration::from_secs(3600)),
             200
         );
+        let signups = [(); 2].map(|()| client.post("/trials/ada@example.com").0);
+        assert_eq!(signups, [200, 409]);
+        assert_eq!(client.post("/trials/ada@example.com/subscribe").0, 200);
+        assert_eq!(client.post("/trials/bob@example.com/subscribe").0, 404);
+
         assert_eq!(client.remind("now", Timestamp::now()), 200);
         client.wait_for("/reminders/now/runs", "/0/value", "Tea!");
     })
@@ -109,4 +116,47 @@ async fn the_service_works_and_keeps_its_reminders() {
         client.wait_for("/reminders", "/1/state", "finished");
     })
     .await;
+}
+
+/// Keeps paused time still until `queries` has ended. The store does that for its own calls, but
+/// Tokio would leap ahead while the service's own queries wait.
+async fn frozen<T>(queries: impl Future<Output = T>) -> T {
+    let (_release, released) = std::sync::mpsc::channel::<()>();
+    tokio::task::spawn_blocking(move || released.recv());
+    queries.await
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_user_who_has_not_subscribed_is_reminded_after_14_days() {
+    const DAY: Duration = Duration::from_secs(24 * 3600);
+    let folder = tempfile::tempdir().unwrap();
+    let database = format!("sqlite://{}", folder.path().join("service.db").display());
+    let scheduler = Scheduler::new(4);
+    let started = frozen(super::start_stored_jobs(&database, &scheduler)).await;
+    let (trials, worker) = started.unwrap();
+    let mails = async |job: &str| {
+        scheduler.idle().await;
+        let attempts = trials.store.runs(job, 9).await.unwrap();
+        assert!(attempts.iter().all(|it| it.outcome == Outcome::Succeeded));
+        attempts.len()
+    };
+
+    for email in ["ada", "bob"] {
+        assert!(frozen(trials.sign_up(email)).await.unwrap());
+    }
+    assert_eq!(
+        [mails("welcome/ada").await, mails("welcome/bob").await],
+        [1, 1]
+    );
+
+    tokio::time::sleep(13 * DAY).await;
+    assert!(frozen(trials.subscribe("bob")).await.unwrap());
+    // A second signup rolls back, and so does not put the reminder off.
+    assert!(!frozen(trials.sign_up("ada")).await.unwrap());
+    assert_eq!(mails("trial/ada").await, 0);
+
+    tokio::time::sleep(DAY).await;
+    assert_eq!([mails("trial/ada").await, mails("trial/bob").await], [1, 0]);
+    assert_eq!(mails("digest").await, 2);
+    worker.shutdown().await;
 }

@@ -77,4 +77,5 @@ fn random() -> i64 {
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/stored-jobs.md")]
+#[doc = include_str!("../../docs/application.md")]
 struct Manual;

@@ -117,7 +117,7 @@ async fn upsert_many_adds_and_updates(site: Site) {
 async fn bulk_calls_can_be_spawned_with_an_iterator_that_borrows(site: Site) {
     let store = site.open().await;
     let task = tokio::spawn(async move {
-        let names = vec!["a".to_owned(), "bb".to_owned()];
+        let names = ["a", "bb"].map(str::to_owned);
         let short = names.iter().filter(|name| name.len() == 1);
         store.declare("set", short.map(|name| later(name))).await?;
         store

@@ -68,6 +68,55 @@ mod postgres {
         assert!(state().await.contains(" true"));
     }
 
+    /// The server's `clock_timestamp` is hidden by one that a table shifts.
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    #[ignore = "needs a server: run scripts/with-postgres"]
+    async fn a_delay_counts_from_the_servers_clock_even_after_a_step() {
+        let site = Site::postgres().await;
+        site.sql(
+            "CREATE TABLE shift AS SELECT 0 AS hours;
+             CREATE FUNCTION clock_timestamp() RETURNS timestamptz LANGUAGE sql AS
+             'SELECT pg_catalog.clock_timestamp() + make_interval(hours => hours) FROM shift'",
+        )
+        .await;
+        let url = format!("{}?options=-csearch_path%3Dpublic,pg_catalog", site.url);
+        let store = Store::open(url).await.unwrap();
+        for (n, hours) in [0, 5, 5, -2, -2].into_iter().enumerate() {
+            site.sql(&format!("UPDATE shift SET hours = {hours}")).await;
+            let (name, before) = (n.to_string(), now());
+            let later = job(&name, tickwheel::Schedule::after(DAY));
+            assert!(store.insert(later).await.unwrap());
+            let next_run = status(&store, &name).await.next_run.unwrap();
+            let minutes = (next_run.as_second() - before.as_second() + 30) / 60;
+            assert_eq!(minutes, (24 + hours) * 60);
+        }
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    #[ignore = "needs a server: run scripts/with-postgres"]
+    async fn a_new_job_takes_one_round_trip_and_edits_at_once_share_a_commit() {
+        let site = Site::postgres().await;
+        let (store, flaky) = Flaky::open(&site).await;
+        let add = |n: u32| store.upsert(job(&n.to_string(), tickwheel::Schedule::every(DAY)));
+        // The first prepares the statement, and one after a pause is preceded by a ping.
+        for n in 0.. {
+            add(1000 + n).await.unwrap();
+            flaky.fail_step(1, Fault::Before);
+            let result = add(n).await;
+            if !flaky.disarm() && result.is_ok() {
+                break;
+            }
+            assert!(n < 50, "each upsert took a second round trip");
+        }
+
+        site.sql("DELETE FROM tickwheel.jobs").await;
+        futures::future::try_join_all((0..500).map(add))
+            .await
+            .unwrap();
+        let commits = "SELECT count(DISTINCT xmin::text) FROM tickwheel.job_data";
+        assert!(site.number(commits).await < 250);
+    }
+
     /// The statements are those in docs/operating.md.
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
     #[ignore = "needs a server: run scripts/with-postgres"]
@@ -206,6 +255,22 @@ mod sqlite {
             drop(call);
             assert_as_it_came().await;
         }
+    }
+
+    #[test]
+    fn threads_with_a_runtime_each_can_share_a_store() {
+        let runtime = || {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+        };
+        let (site, first) = (Site::sqlite(), runtime().unwrap());
+        let store = first.block_on(site.open());
+        let add = |n: u32| store.upsert(due(&n.to_string()));
+        first.block_on(join_all((0..10).map(add)));
+        // The first runtime now stands still, with whatever tasks it has.
+        runtime().unwrap().block_on(add(10)).unwrap();
+        assert_eq!(first.block_on(store.list(None, 99)).unwrap().len(), 11);
     }
 
     #[tokio::test]

@@ -38,6 +38,7 @@ mod namespaces;
 mod odd_rows;
 mod opening;
 mod outages;
+mod paused;
 #[cfg(unix)]
 mod processes;
 mod running;

@@ -1,16 +1,18 @@
 //! Lets calls that are made at the same time share one trip to the database.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use futures::TryFutureExt;
+use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
 use crate::store::db::{DEFAULT_LIMIT, Database, limited};
 use crate::store::error::Result;
 
 /// The most requests in a batch, and about the most bytes.
-const MAX_BATCH: (usize, usize) = (4096, 4 << 20);
+const MAX_BATCH: (usize, usize) = (1024, 4 << 20);
 
 /// A call that can be served together with others of its kind.
 pub(super) trait Request: Sized + Send + Sync + 'static {
@@ -37,62 +39,63 @@ pub(super) fn batch_len<'a, R: Request>(requests: impl Iterator<Item = &'a R>) -
     requests.take(MAX_BATCH.0).take_while(fits).count()
 }
 
-/// A queue of requests, with a task that serves it while there are any.
+/// Queues of requests, each with a task that serves it while there are any.
 ///
 /// Nobody waits for company. A lone request is served at once, and those that arrive meanwhile
 /// make the next batch. A task does the work so that no caller depends on another being polled.
+/// Each runtime has its own queue, since a task stops whenever its runtime does.
 pub(super) struct Batcher<R: Request> {
     database: Arc<Database>,
-    /// `None` while there is no task.
-    queue: Mutex<Option<VecDeque<Waiting<R>>>>,
+    queues: Mutex<Queues<R>>,
 }
 
-type Waiting<R> = (R, oneshot::Sender<(R, Result<<R as Request>::Reply>)>);
+type Queues<R> = HashMap<runtime::Id, VecDeque<(R, ReplyTo<R>)>>;
 
-/// Fails the requests that wait if their task is dropped, as at the shutdown of its runtime.
-struct FailOnDrop<R: Request>(Option<Arc<Batcher<R>>>);
+type ReplyTo<R> = oneshot::Sender<(R, Result<<R as Request>::Reply>)>;
 
-impl<R: Request> Drop for FailOnDrop<R> {
-    fn drop(&mut self) {
-        if let Some(batcher) = &self.0 {
-            batcher.queue().take();
-        }
-    }
+/// The task of one queue.
+struct Server<R: Request> {
+    batcher: Arc<Batcher<R>>,
+    /// `None` once it has found the queue empty, and removed it.
+    queue: Option<runtime::Id>,
 }
 
 impl<R: Request> Batcher<R> {
     pub(super) fn new(database: &Arc<Database>) -> Arc<Batcher<R>> {
         Arc::new(Batcher {
             database: Arc::clone(database),
-            queue: Mutex::new(None),
+            queues: Mutex::default(),
         })
     }
 
     /// Gives the request back with its reply, or with the error of its whole batch.
     pub(super) async fn submit(self: &Arc<Self>, request: R) -> Result<(R, Result<R::Reply>)> {
-        let (sender, reply) = oneshot::channel();
-        let needs_task = {
-            let mut queue = self.queue();
-            let needs_task = queue.is_none();
-            queue.get_or_insert_default().push_back((request, sender));
-            needs_task
+        let (runtime, (sender, reply)) = (Handle::current(), oneshot::channel());
+        let has_server = {
+            let mut queues = self.queues();
+            let has_server = queues.contains_key(&runtime.id());
+            let queue = queues.entry(runtime.id()).or_default();
+            queue.push_back((request, sender));
+            has_server
         };
-        if needs_task {
-            tokio::spawn(Batcher::serve_all(FailOnDrop(Some(Arc::clone(self)))));
+        if !has_server {
+            let (batcher, queue) = (Arc::clone(self), Some(runtime.id()));
+            runtime.spawn(Server { batcher, queue }.run());
         }
-        let reply = async { reply.await.map_err(|_| ErrorKind::Interrupted.into()) };
-        // The batch ahead may use up a whole limit, and then this one another.
-        limited(3 * DEFAULT_LIMIT, async {
-            reply.await.map_err(sqlx::Error::Io)
-        })
-        .await
+        let reply = reply.map_err(|_| sqlx::Error::Io(ErrorKind::Interrupted.into()));
+        // Either this batch or the one ahead may meet a limit, and that error says more.
+        limited(3 * DEFAULT_LIMIT, reply).await
     }
 
-    async fn serve_all(mut guard: FailOnDrop<R>) {
-        while let Some(batcher) = &guard.0
-            && let Some((requests, senders)) = batcher.next_batch()
-        {
-            let replies = match R::serve(&batcher.database, &requests).await {
+    fn queues(&self) -> MutexGuard<'_, Queues<R>> {
+        self.queues.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<R: Request> Server<R> {
+    async fn run(mut self) {
+        while let Some((requests, senders)) = self.next_batch() {
+            let replies = match R::serve(&self.batcher.database, &requests).await {
                 Ok(replies) => Vec::from_iter(replies.into_iter().map(Ok)),
                 Err(error) => Vec::from_iter(requests.iter().map(|_| Err(error.share()))),
             };
@@ -105,25 +108,27 @@ impl<R: Request> Batcher<R> {
                 tokio::task::yield_now().await;
             }
         }
-        guard.0 = None;
     }
 
-    /// `None` ends the task.
-    #[expect(clippy::type_complexity)]
-    fn next_batch(&self) -> Option<(Vec<R>, Vec<oneshot::Sender<(R, Result<R::Reply>)>>)> {
-        let mut queue = self.queue();
-        let mut waiting = queue.take()?;
-        while waiting.front()?.1.is_closed() {
-            waiting.pop_front();
+    fn next_batch(&mut self) -> Option<(Vec<R>, Vec<ReplyTo<R>>)> {
+        let (id, mut queues) = (self.queue?, self.batcher.queues());
+        while let Some(queue) = queues.get_mut(&id).filter(|queue| !queue.is_empty()) {
+            let len = batch_len(queue.iter().map(|(request, _)| request));
+            let wanted = queue.drain(..len).filter(|(_, to)| !to.is_closed());
+            let (requests, senders): (Vec<_>, _) = wanted.unzip();
+            if !requests.is_empty() {
+                return Some((requests, senders));
+            }
         }
-        let len = batch_len(waiting.iter().map(|(request, _)| request));
-        let wanted = waiting.drain(..len).filter(|(_, to)| !to.is_closed());
-        let batch = wanted.unzip();
-        *queue = Some(waiting);
-        Some(batch)
+        queues.remove(&self.queue.take()?);
+        None
     }
+}
 
-    fn queue(&self) -> MutexGuard<'_, Option<VecDeque<Waiting<R>>>> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+impl<R: Request> Drop for Server<R> {
+    /// Fails the requests that still wait, as at the shutdown of the runtime.
+    fn drop(&mut self) {
+        let waiting = self.queue.map(|id| self.batcher.queues().remove(&id));
+        drop(waiting);
     }
 }

@@ -328,8 +328,9 @@ impl Store {
         match self.edits.submit(edit).await? {
             // The batch was rolled back, and perhaps only because of another of its edits.
             (edit, Err(error)) if error.is_invalid() || error.is_about_a_row() => {
-                let written = Changeset::single(edit).commit(&self.database).await?;
-                Ok(written.replies[0])
+                let changes = Changeset::single(edit);
+                // Boxed, or this rare path would make the future of every edit large.
+                Ok(Box::pin(changes.commit(&self.database)).await?.replies[0])
             }
             (_, reply) => reply,
         }

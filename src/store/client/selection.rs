@@ -27,7 +27,7 @@ const TIME_FOR_A_JOB: Duration = Duration::from_micros(100);
 /// Nothing is read until one of its `async` methods is called, and each call looks afresh.
 ///
 /// ```no_run
-/// # async fn example(store: tickwheel::store::Store) -> Result<(), tickwheel::store::StoreError, StoreError> {
+/// # async fn example(store: tickwheel::store::Store) -> Result<(), tickwheel::store::StoreError> {
 /// let paused = store.select().prefix("tenant/7/").set_enabled(false).await?;
 /// let retried = store.select().handler("mail").failed().retry().await?;
 /// # Ok(())

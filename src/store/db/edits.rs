@@ -1,10 +1,10 @@
 //! The statements that only clients need.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::columns::{LONG_ARGS_BYTES, NAMES, REVISION, values};
+use super::columns::LONG_ARGS_BYTES;
+use super::insert::Insert;
 use super::jobs::read_names;
 use super::{Tx, Value};
 use crate::store::error::Result;
@@ -40,27 +40,17 @@ impl Tx<'_> {
         assumed_time: Micros,
         lock_wait: Option<Duration>,
     ) -> Result<bool> {
-        static INSERT: LazyLock<String> = LazyLock::new(|| {
-            let parameters = Vec::from_iter((1..=NAMES.len()).map(|n| format!("${n}")));
-            let (columns, parameters) = (NAMES.join(", "), parameters.join(", "));
-            format!("INSERT INTO tickwheel.job_data ({columns}) SELECT {parameters}")
-        });
-        let mut values = values(row).to_vec();
-        values[REVISION] = random().into();
+        let mut insert = Insert::of(std::iter::once(self.values_to_write(row, random())));
+        let parameters = Vec::from_iter((1..=insert.values.len()).map(|n| format!("${n}")));
         let settings = lock_wait.map(self.dialect().inline_settings);
         let mut conditions = settings.unwrap_or_else(|| "true".to_owned());
         if self.follows_server_clock() {
-            values.push(assumed_time.into());
-            conditions += &format!(
-                " AND abs(date_part('epoch', clock_timestamp() - ${})) < 0.25",
-                values.len()
-            );
+            insert.values.push(assumed_time.into());
+            let error = format!("clock_timestamp() - ${}", insert.values.len());
+            conditions += &format!(" AND abs(date_part('epoch', {error})) < 0.25");
         }
-        let sql = format!(
-            "{} WHERE {conditions} ON CONFLICT (name) DO NOTHING",
-            *INSERT
-        );
-        Ok(self.run(&sql, &values).await?.changed == 1)
+        let sql = insert.sql(&parameters.join(", "), &format!("WHERE {conditions}"));
+        Ok(self.run(&sql, &insert.values).await?.changed == 1)
     }
 
     /// Waits for any other transaction that declares this set, and returns its members' names.

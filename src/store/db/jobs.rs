@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use super::columns::{ARGS, LONG_ARGS_BYTES, NAMES, REVISION, read_rows, values};
+use super::insert::Insert;
 use super::wakeups::Wakeup;
 use super::{Cells, Tx, Value};
 use crate::store::error::Result;
@@ -49,16 +50,9 @@ impl Tx<'_> {
         now: Micros,
     ) -> Result<HashSet<String>> {
         let revision = random();
-        let mut batch = Vec::with_capacity(rows.len() * NAMES.len());
-        for row in rows {
-            batch.extend(self.values_to_write(row, revision));
-        }
-        let sql = format!(
-            "INSERT INTO tickwheel.job_data ({}) SELECT * FROM batch WHERE true
-             ON CONFLICT (name) DO NOTHING",
-            NAMES.join(", ")
-        );
-        let written = self.run_with(NAMES, &batch, &sql).await?.changed;
+        let insert = Insert::of(rows.iter().map(|row| self.values_to_write(row, revision)));
+        let (columns, sql) = (insert.columns(), insert.sql("*", "FROM batch WHERE true"));
+        let written = self.run_with(&columns, &insert.values, &sql).await?.changed;
         let taken = self.not_written(rows, revision, written).await?;
 
         let inserted = rows.iter().filter(|row| !taken.contains(&row.name));
@@ -134,7 +128,11 @@ impl Tx<'_> {
         Ok(refused)
     }
 
-    fn values_to_write<'a>(&self, row: &'a Row, revision: i64) -> [Value<'a>; NAMES.len()] {
+    pub(super) fn values_to_write<'a>(
+        &self,
+        row: &'a Row,
+        revision: i64,
+    ) -> [Value<'a>; NAMES.len()] {
         let mut values = values(row);
         values[REVISION] = revision.into();
         if self.has_args_apart(row) {

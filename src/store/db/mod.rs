@@ -24,6 +24,7 @@ mod edits;
 mod filter;
 mod groups;
 mod history;
+mod insert;
 mod jobs;
 mod leases;
 mod limit;

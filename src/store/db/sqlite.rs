@@ -219,7 +219,7 @@ impl Backend {
         }
         let connection = match spare.as_ref().and_then(|spare| spare.take()) {
             Some((connection, _)) => connection,
-            None => self.pool.acquire().await?,
+            None => Box::pin(self.pool.acquire()).await?,
         };
         Ok(Link {
             connection: Some(connection),

@@ -141,7 +141,6 @@ impl Tx<'_> {
         Ok(())
     }
 
-    #[allow(dead_code)]
     pub(in crate::store) async fn commit_and_wake(self) -> Result<()> {
         let database = self.database;
         self.commit().await?;

@@ -102,7 +102,7 @@ async fn listen_until_failure(
                 wake.send_replace(());
             }
             // Listening twice changes nothing, and shows that the server is there.
-            Err(_) => drop(limited(DEFAULT_LIMIT, listener.execute(AssertSqlSafe(sql))).await?),
+            Err(_) => _ = limited(DEFAULT_LIMIT, listener.execute(AssertSqlSafe(sql))).await?,
         }
     }
 }

@@ -106,7 +106,8 @@ impl Pool {
         if self.model.is_some() {
             self.connections.set_connect_options(self.connect_options());
         }
-        self.connections.acquire().await
+        // Boxed, since it holds the whole of connecting, and every call's future would copy that.
+        Box::pin(self.connections.acquire()).await
     }
 
     /// What silenced one connection has most likely silenced the others. Finding that out one at a

@@ -187,3 +187,56 @@ const PEM: &str = "-----BEGIN";
 fn is_certificate(root: &str) -> bool {
     root.starts_with(PEM) || Path::new(root).exists()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mode(query: &str, variables: &[(&str, &str)]) -> std::result::Result<String, String> {
+        let env = |name: &str| Some(variables.iter().find(|it| it.0 == name)?.1.to_owned());
+        match parse(&format!("//me@localhost/app{query}"), env) {
+            Ok(options) => Ok(format!("{:?}", options.get_ssl_mode())),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    #[test]
+    fn the_environment_has_the_defaults_and_the_url_overrules_it() {
+        let require = [("PGSSLMODE", "require")];
+        assert_eq!(mode("", &[]).unwrap(), "Prefer");
+        assert_eq!(mode("", &require).unwrap(), "Require");
+        assert_eq!(mode("?sslmode=disable", &require).unwrap(), "Disable");
+        assert_eq!(
+            mode("", &[("PGSSLROOTCERT", "system")]).unwrap(),
+            "VerifyFull"
+        );
+        assert!(mode("", &[("PGSSLMODE", "verify_full")]).is_err());
+
+        let binding = [("PGCHANNELBINDING", "require")];
+        assert!(mode("", &binding).unwrap_err().contains("PGCHANNELBINDING"));
+        assert!(mode("?channel_binding=prefer", &binding).is_ok());
+    }
+
+    #[test]
+    fn a_root_certificate_in_the_home_folder_is_checked() {
+        let home = tempfile::tempdir().unwrap();
+        let variables = [("HOME", home.path().to_str().unwrap())];
+        assert_eq!(mode("?ssl=true", &variables).unwrap(), "Require");
+        std::fs::create_dir(home.path().join(".postgresql")).unwrap();
+        std::fs::write(home.path().join(".postgresql/root.crt"), "").unwrap();
+        assert_eq!(mode("?ssl=true", &variables).unwrap(), "VerifyFull");
+    }
+
+    #[test]
+    fn the_parameters_of_hosts_and_other_tools_are_accepted() {
+        for query in [
+            "?connect_timeout=10&keepalives=1&target_session_attrs=read-write",
+            "?pgbouncer=true&connection_limit=1&schema=public",
+            "?options=endpoint%3Dquiet-lake&application_name=auth@2",
+            "?password=sslmode=a@b&",
+            "?ssl=false&sslcompression=0&gssencmode=disable",
+        ] {
+            assert_eq!(mode(query, &[]).as_deref(), Ok("Prefer"), "{query}");
+        }
+    }
+}
