@@ -14,7 +14,7 @@ pub(in crate::store) enum Access {
     Write,
 }
 
-/// A transaction. Dropping it rolls it back.
+/// A transaction. Dropping one of the store's own rolls it back.
 ///
 /// Each of its calls has the time limit that it was begun with. After an error it is good only for
 /// dropping.

@@ -1,15 +1,15 @@
 //! What is particular to SQLite. One writer locks the whole file, so rows need no locks.
 
+mod link;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures::TryStreamExt;
 use sqlx::error::BoxDynError;
-use sqlx::pool::PoolConnection;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous, SqliteValueRef};
 use sqlx::{AssertSqlSafe, Decode, Either, Executor, Sqlite, SqliteConnection, SqlitePool};
-use tokio::runtime::Handle;
-use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, Semaphore};
 
 use super::limit::{DEFAULT_LIMIT, NO_POOL_LIMIT, limited};
 use super::spare::Spare;
@@ -17,6 +17,7 @@ use super::{Access, Answer, Batch, Cells, Dialect, Namespace, Settings, Value, r
 use crate::WallClock;
 use crate::store::error::{Result, StoreError};
 use crate::store::micros::Micros;
+use link::{Link, script};
 
 const DIALECT: Dialect = Dialect {
     name: "SQLite",
@@ -28,8 +29,8 @@ const DIALECT: Dialect = Dialect {
     lock_schema: None,
     inline_settings: |_| "true".to_owned(),
     migrations: &[
-        include_str!("migrations/sqlite-1.sql"),
-        include_str!("migrations/sqlite-2.sql"),
+        include_str!("../migrations/sqlite-1.sql"),
+        include_str!("../migrations/sqlite-2.sql"),
     ],
 };
 
@@ -39,9 +40,6 @@ const BUSY_TIMEOUT: Duration = DEFAULT_LIMIT.saturating_sub(Duration::from_milli
 
 /// The primary result code `SQLITE_BUSY`.
 const BUSY: i32 = 5;
-
-/// The value of `PRAGMA synchronous` at which a commit survives power loss in every journal mode.
-const EXTRA: i64 = 3;
 
 /// The most rows in one statement, which keeps it far below the limit of 32,766 parameters.
 const MAX_ROWS: usize = Batch::LARGE;
@@ -76,19 +74,6 @@ pub(super) struct Session<'a> {
 enum On<'a> {
     Own(Link),
     Application(&'a mut SqliteConnection),
-}
-
-/// A connection from the pool, which goes back there as it came.
-struct Link {
-    /// `None` only while this is dropped.
-    connection: Option<PoolConnection<Sqlite>>,
-    /// Where it goes afterwards, if not to the pool.
-    spare: Option<Arc<Spare<Sqlite>>>,
-    /// A transaction may be open.
-    is_dirty: bool,
-    /// The `PRAGMA synchronous` to go back to, if it was raised.
-    synchronous: Option<i64>,
-    write_lock: Option<(OwnedSemaphorePermit, OwnedMutexGuard<()>)>,
 }
 
 impl Backend {
@@ -221,13 +206,7 @@ impl Backend {
             Some((connection, _)) => connection,
             None => Box::pin(self.pool.acquire()).await?,
         };
-        Ok(Link {
-            connection: Some(connection),
-            spare,
-            is_dirty: false,
-            synchronous: None,
-            write_lock,
-        })
+        Ok(Link::new(connection, spare, write_lock))
     }
 }
 
@@ -258,71 +237,6 @@ fn parse(location: &str, may_create: bool) -> Result<(SqliteConnectOptions, bool
         Err(StoreError::not_set_up(why))
     } else {
         Ok((options.create_if_missing(may_create), false))
-    }
-}
-
-/// Runs statements without keeping them prepared, since a `PRAGMA` may act as it is prepared.
-async fn script(connection: &mut SqliteConnection, sql: String) -> sqlx::Result<()> {
-    let script = sqlx::raw_sql(AssertSqlSafe(sql));
-    connection.execute(script).await.map(drop)
-}
-
-/// The statement that undoes the raising of `PRAGMA synchronous`, if it was raised.
-fn restore(synchronous: Option<i64>) -> String {
-    synchronous.map_or_else(String::new, |level| format!("PRAGMA synchronous = {level}"))
-}
-
-impl Link {
-    fn connection(&mut self) -> &mut SqliteConnection {
-        self.connection.as_mut().expect("only `drop` takes it")
-    }
-
-    async fn begin(&mut self, access: Access, is_shared: bool) -> sqlx::Result<()> {
-        if is_shared && access != Access::Read {
-            let level = sqlx::query_scalar("PRAGMA synchronous").persistent(false);
-            let level: i64 = level.fetch_one(self.connection()).await?;
-            self.synchronous = (level < EXTRA).then_some(level);
-        }
-        // A transaction that reads first cannot wait for the write lock later.
-        let statement = match (access, self.synchronous) {
-            (Access::Read, _) => "BEGIN",
-            (_, None) => "BEGIN IMMEDIATE",
-            (_, Some(_)) => "PRAGMA synchronous = EXTRA; BEGIN IMMEDIATE",
-        };
-        self.is_dirty = true;
-        script(self.connection(), statement.to_owned()).await
-    }
-
-    async fn commit(&mut self) -> sqlx::Result<()> {
-        let sql = format!("COMMIT; {}", restore(self.synchronous));
-        script(self.connection(), sql).await?;
-        self.is_dirty = false;
-        Ok(())
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        let mut connection = self.connection.take().expect("only `drop` takes it");
-        if !self.is_dirty {
-            match &self.spare {
-                Some(spare) => drop(spare.put(connection)),
-                None => drop(connection),
-            }
-        } else if let Ok(runtime) = Handle::try_current() {
-            let (synchronous, write_lock) = (self.synchronous, self.write_lock.take());
-            runtime.spawn(async move {
-                // This fails if no transaction is open, so the next line checks that none is.
-                let _ = script(&mut connection, "ROLLBACK".to_owned()).await;
-                let check = format!("BEGIN; ROLLBACK; {}", restore(synchronous));
-                if script(&mut connection, check).await.is_err() {
-                    let _ = connection.close().await;
-                }
-                drop(write_lock);
-            });
-        } else {
-            drop(connection.detach());
-        }
     }
 }
 
@@ -420,8 +334,8 @@ impl Session<'_> {
 
     pub(super) async fn commit(self) -> Result<()> {
         match self.on {
-            On::Own(mut link) if link.is_dirty => limited(self.limit, link.commit()).await,
-            On::Own(_) | On::Application(_) => Ok(()),
+            On::Own(mut link) => limited(self.limit, link.commit()).await,
+            On::Application(_) => Ok(()),
         }
     }
 }
