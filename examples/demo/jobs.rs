@@ -39,7 +39,7 @@ pub async fn declare(store: &Store) -> Result<()> {
     let monthly = Schedule::every_span(1.month(), signup.in_tz("America/New_York")?);
     let mut jobs = vec![
         cron("report/sales", "report", "TZ=Europe/Berlin 30 9 * * *")?.args("sales"),
-        cron("report/stock", "report", "TZ=Asia/Tokyo 0 */4 * * *")?.args("stock"),
+        cron("report/stock", "report", "TZ=Asia/Tokyo 0 */8 * * *")?.args("stock"),
         cron("report/churn", "report", "0 6 * * MON")?.enabled(false),
         cron(
             "backup/database",
@@ -142,7 +142,7 @@ pub fn spawn(scheduler: &Scheduler, store: &Store) -> Result<()> {
     });
 
     let cache = scheduler
-        .job(Schedule::cron("15 */2 * * *")?)
+        .job(Schedule::cron("15 * * * *")?)
         .name("cache/sweep");
     cache.spawn(|| work(20..80));
 

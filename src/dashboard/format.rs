@@ -40,7 +40,10 @@ pub(super) fn duration(duration: &Duration) -> String {
 /// `in 5m`, `3s ago` or `now`
 pub(super) fn relative(time: &Timestamp, now: &Timestamp) -> String {
     let ahead = time.duration_since(*now);
-    let whole = duration(&Duration::from_secs(ahead.unsigned_abs().as_secs()));
+    let seconds = ahead.unsigned_abs().as_secs();
+    // Beyond a few minutes, the seconds would only flicker.
+    let unit = if seconds < 300 { 1 } else { 60 };
+    let whole = duration(&Duration::from_secs(seconds - seconds % unit));
     match ahead.as_secs() {
         0 => "now".to_owned(),
         1.. => format!("in {whole}"),
@@ -72,11 +75,14 @@ pub(super) fn text(text: &str) -> Cow<'_, str> {
 
 /// As [`text`], but it keeps line breaks, and cuts off what is too long for a page.
 pub(super) fn lines(lines: &str) -> String {
-    const MAX_BYTES: usize = 8192;
-    let kept = (0..=MAX_BYTES).rev().find_map(|end| lines.get(..end));
-    let kept = kept.unwrap_or_default();
-    let more = if kept.len() < lines.len() { "…" } else { "" };
-    Vec::from_iter(kept.lines().map(text)).join("\n") + more
+    Vec::from_iter(cut(lines, 8_192).lines().map(text)).join("\n")
+}
+
+pub(super) fn cut(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
 /// `part` as a share of `whole`, for the lengths of an SVG.
@@ -123,6 +129,6 @@ mod tests {
     fn invisible_characters_are_spelled_out() {
         assert_eq!(text("a\n\u{202e}ü"), "a\\n\\u{202e}ü");
         assert_eq!(lines("a\n\u{1b}b"), "a\n\\u{1b}b");
-        assert!(lines(&"€".repeat(5_000)).ends_with("€…"));
+        assert!(lines(&"€".repeat(9_000)).ends_with("€…"));
     }
 }

@@ -32,13 +32,38 @@ pub(super) struct Job {
     pub(super) has_failed: bool,
     pub(super) last_error: Option<String>,
     pub(super) problem: Option<String>,
-    /// What can be done to it as it is now.
-    pub(super) actions: Vec<Action>,
+    pub(super) is_enabled: bool,
     /// Its arguments and metadata by their labels, if they are to be shown.
     pub(super) data: Vec<(String, String)>,
 }
 
 impl Job {
+    /// What may be worth doing to it as it is now.
+    pub(super) fn actions(&self) -> Vec<Action> {
+        // A run may be going on, or waiting for its next attempt, behind a pause too.
+        let may_wait = matches!(self.state, State::Queued | State::Paused);
+        let is_running = self.state == State::Running;
+        let offers = [
+            (Action::Retry, !is_running && (self.has_failed || may_wait && self.last_error.is_some())),
+            (Action::RunNow, true),
+            (Action::Pause, self.is_enabled),
+            (Action::Resume, !self.is_enabled),
+            (Action::Reschedule, self.link.kind == Kind::Stored),
+            (Action::Abort, is_running || may_wait && self.runs > 0 || self.problem.is_some()),
+            (Action::Remove, true),
+        ];
+        let offered = offers.into_iter().filter(|&(_, is_offered)| is_offered);
+        offered.map(|(action, _)| action).collect()
+    }
+
+    /// For a list, where a one-shot's time has a column of its own and holidays have no room.
+    pub(super) fn schedule_in_brief(&self) -> String {
+        match &self.schedule {
+            Some(schedule) if schedule.is_once() => "Once".to_owned(),
+            _ => format::cut(self.schedule_in_words().trim_end_matches('.'), 200),
+        }
+    }
+
     pub(super) fn schedule_in_words(&self) -> String {
         (self.schedule.as_ref()).map_or_else(|| self.schedule_text.clone(), Schedule::describe)
     }

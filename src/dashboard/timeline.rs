@@ -17,6 +17,8 @@ pub(super) struct Lane {
     pub(super) link: Query,
     pub(super) caption: String,
     pub(super) next_run: Option<Timestamp>,
+    /// It is one job, whose latest run failed.
+    pub(super) has_failed: bool,
     /// How many of its jobs are due in each quarter hour.
     pub(super) cells: [u64; CELLS],
 }
@@ -25,7 +27,7 @@ pub(super) struct Lane {
 pub(super) struct Mark {
     pub(super) x: f64,
     pub(super) width: f64,
-    pub(super) opacity: f64,
+    pub(super) height: f64,
     pub(super) at: Timestamp,
 }
 
@@ -48,12 +50,13 @@ fn place(cell: usize) -> f64 {
 impl Lane {
     pub(super) fn of_job(job: &Job, start: Timestamp) -> Lane {
         Lane {
-            caption: job.schedule_in_words(),
+            caption: job.schedule_in_brief(),
+            has_failed: job.has_failed,
             ..Lane::of_jobs(
                 &job.name,
                 job.link.clone(),
                 std::slice::from_ref(job),
-                false,
+                1.into(),
                 start,
             )
         }
@@ -63,15 +66,15 @@ impl Lane {
         name: &str,
         link: Query,
         jobs: &[Job],
-        is_capped: bool,
+        total: Count,
         start: Timestamp,
     ) -> Lane {
-        let value = jobs.len() as u64;
         let mut lane = Lane {
             name: name.to_owned(),
             link,
-            caption: Count { value, is_capped }.of_jobs(),
+            caption: total.of_jobs(),
             next_run: jobs.iter().filter_map(|job| job.next_run).min(),
+            has_failed: false,
             cells: [0; CELLS],
         };
         jobs.iter().for_each(|job| lane.add(job, start));
@@ -101,6 +104,11 @@ impl Lane {
         }
     }
 
+    /// Whether every quarter hour is alike. The first may be nearly over.
+    pub(super) fn is_full(&self) -> bool {
+        self.cells[1..].iter().all(|&jobs| jobs > 0 && jobs == self.cells[1])
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.cells.iter().all(|&jobs| jobs == 0)
     }
@@ -114,7 +122,7 @@ impl Lane {
                 marks.push(Mark {
                     x: place(first),
                     width: place(stretch.len()),
-                    opacity: (30 + 70 * stretch[0] / most) as f64 / 100.0,
+                    height: if self.is_full() { 22.0 } else { (18 + 42 * stretch[0] / most) as f64 },
                     at: *start + CELL * first as u32,
                 });
             }

@@ -63,10 +63,18 @@ async fn each_action_on_a_stored_job() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs chromium and chromedriver on PATH"]
 async fn each_action_on_an_in_memory_job() {
-    let app = App::new().await;
+    let (app, mut calls) = (App::new().await, 0);
     let job = app
         .scheduler
-        .spawn_every(DAY, || async { Err::<(), _>("no luck") });
+        .spawn_every(DAY, move || {
+        calls += 1;
+        async move {
+            if calls > 1 {
+                std::future::pending::<()>().await;
+            }
+            Err::<(), _>("no luck")
+        }
+    });
     with_browser(app.dashboard(Role::Operator), async |browser| {
         browser.open("?page=jobs").await;
         browser
@@ -79,6 +87,12 @@ async fn each_action_on_an_in_memory_job() {
         browser.sees("#state", "idle").await;
         browser.click("Run now").await;
         browser.sees("#history", "no luck").await;
+        browser.click("Retry").await;
+        browser.sees("#state", "running").await;
+        browser.click("Abort…").await;
+        browser.click("Abort the run of this job").await;
+        browser.sees("#history", "aborted").await;
+        assert_eq!(job.status().runs, 1);
         browser.click("Remove…").await;
         browser.click("Remove this job").await;
         browser.sees("main", "There are no jobs yet").await;

@@ -9,7 +9,7 @@ use super::{Context, Refusal};
 use crate::Schedule;
 use crate::dashboard::format;
 use crate::dashboard::model::{Count, Job};
-use crate::dashboard::query::{Action, Page, Query};
+use crate::dashboard::query::{Action, Kind, Page, Query};
 
 #[derive(Template)]
 #[template(path = "confirm.html")]
@@ -63,7 +63,7 @@ pub(in crate::dashboard) async fn ask(
 }
 
 fn edit(context: &Context<'_>, job: &Job) -> Result<Response<String>, Refusal> {
-    if !job.actions.contains(&Action::Reschedule) {
+    if job.link.kind != Kind::Stored {
         let why = "The schedule of an in-memory job is set by the application's code.";
         return Err(Refusal::bad_request(why));
     }

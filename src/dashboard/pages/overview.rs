@@ -53,10 +53,9 @@ pub(super) async fn show(context: &Context<'_>) -> Result<Response<String>, Refu
 
     // A lane that is full says the least, and would crowd out the others by always being next.
     all.lanes.retain(|lane| !lane.is_empty());
-    let is_full = |lane: &timeline::Lane| !lane.cells[1..].contains(&0);
-    (all.lanes).sort_by_key(|lane| (is_full(lane), lane.next_run));
+    (all.lanes).sort_by_key(|lane| (lane.is_full(), lane.next_run));
     let hidden_lanes = cut(&mut all.lanes, MAX_LANES);
-    all.lanes.sort_by(|a, b| a.name.cmp(&b.name));
+    (all.lanes).sort_by_cached_key(|lane| (lane.is_full(), lane.name.clone()));
 
     let loads = &mut all.loads;
     let start = timeline::start(context.now);

@@ -127,10 +127,6 @@ fn link(id: u64, name: Option<&str>) -> Query {
 
 fn job(status: Status) -> Job {
     let timestamp = |time: SystemTime| Timestamp::try_from(time).ok();
-    let actions = match status.state {
-        State::Paused => vec![Action::Resume, Action::RunNow, Action::Remove],
-        _ => vec![Action::Pause, Action::RunNow, Action::Remove],
-    };
     Job {
         link: link(status.id, status.name.as_deref()),
         name: display_name(status.id, status.name.as_deref()),
@@ -149,7 +145,7 @@ fn job(status: Status) -> Job {
         has_failed: status.has_failed,
         last_error: status.last_error,
         problem: None,
-        actions,
+        is_enabled: status.state != State::Paused,
         data: Vec::new(),
     }
 }
@@ -194,7 +190,8 @@ fn lanes(mut jobs: Vec<Status>, start: Timestamp) -> Vec<Lane> {
         let link = Query::jobs_of_group(Kind::Memory, group.as_deref().unwrap_or_default());
         if is_capped || (group.is_some() && jobs.len() > MAX_OWN_LANES) {
             let name = group.as_deref().unwrap_or("in memory");
-            lanes.push(Lane::of_jobs(name, link, &jobs, is_capped, start));
+            let value = jobs.len() as u64;
+            lanes.push(Lane::of_jobs(name, link, &jobs, Count { value, is_capped }, start));
         } else {
             lanes.extend(jobs.iter().map(|job| Lane::of_job(job, start)));
         }
@@ -226,7 +223,9 @@ fn act_on(job: &ScheduleHandle, action: Action) -> bool {
         Action::Resume => job.resume(),
         Action::RunNow => job.run_now(),
         Action::Remove => job.cancel(),
-        Action::Retry | Action::Abort | Action::Reschedule => return false,
+        Action::Retry => return job.retry(),
+        Action::Abort => return job.abort_run(),
+        Action::Reschedule => return false,
     }
     match action {
         Action::Pause => !is_paused,

@@ -11,7 +11,7 @@ use crate::dashboard::pages::Refusal;
 use crate::dashboard::query::{Action, Kind, Page, Query, Range, StateFilter};
 use crate::dashboard::timeline::{self, Lane};
 use crate::store::{Backlog, RunRecord, Selection, Store, StoreError, StoredStatus, Upcoming};
-use crate::{Schedule, State};
+use crate::Schedule;
 
 /// Where the count on a page that asks before a bulk action stops.
 const MAX_COUNTED: u64 = 100_000;
@@ -54,18 +54,6 @@ impl Stored {
     }
 
     fn job(&self, status: StoredStatus) -> Job {
-        let is_in_flight = matches!(status.state, State::Running | State::Queued | State::Paused);
-        let may_retry = status.has_failed || (status.last_error.is_some() && is_in_flight);
-        let offers = [
-            (Action::Retry, may_retry && status.state != State::Running),
-            (Action::RunNow, true),
-            (Action::Pause, status.enabled),
-            (Action::Resume, !status.enabled),
-            (Action::Reschedule, true),
-            // A run may be going on or waiting behind a pause, or that of a removed namesake.
-            (Action::Abort, is_in_flight || status.problem.is_some()),
-            (Action::Remove, true),
-        ];
         let mut data = Vec::new();
         if self.shows_data {
             data.push(("Arguments".to_owned(), format!("{:#}", status.args)));
@@ -89,7 +77,7 @@ impl Stored {
             has_failed: status.has_failed,
             last_error: status.last_error,
             problem: status.problem.map(|problem| self.without_data(problem)),
-            actions: Vec::from_iter(offers.into_iter().filter_map(|(it, is)| is.then_some(it))),
+            is_enabled: status.enabled,
             data,
         }
     }
@@ -134,7 +122,9 @@ impl Stored {
             return jobs.iter().map(|job| Lane::of_job(job, start)).collect();
         }
         let link = Query::jobs_of_handler(handler);
-        let mut lane = Lane::of_jobs(handler, link, &jobs, upcoming.is_capped, start);
+        let value = jobs.len() as u64 + upcoming.further.iter().sum::<u64>();
+        let is_capped = upcoming.is_capped;
+        let mut lane = Lane::of_jobs(handler, link, &jobs, Count { value, is_capped }, start);
         (lane.cells.iter_mut().zip(upcoming.further)).for_each(|(cell, more)| *cell += more);
         vec![lane]
     }
