@@ -44,6 +44,7 @@
 //! | `sqlite` | no | Stored jobs in SQLite, which is bundled |
 //! | `postgres` | no | Stored jobs in PostgreSQL |
 //! | `dashboard` | no | Web pages that show and steer jobs, as a tower service |
+//! | `cli` | no | The command `tickwheel`, for stored jobs |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]

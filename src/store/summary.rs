@@ -169,6 +169,14 @@ impl Store {
         Ok(settings)
     }
 
+    /// The groups that are [paused](Store::pause_group), in the byte order of their names.
+    pub async fn paused_groups(&self) -> Result<Vec<String>, StoreError> {
+        let mut tx = self.database.begin(Access::Read).await?;
+        let names = tx.paused_groups_after("", usize::MAX).await?;
+        tx.commit().await?;
+        Ok(names)
+    }
+
     /// The workers that are running, oldest first. One that has died is listed until about a
     /// lease has passed.
     pub async fn workers(&self) -> Result<Vec<WorkerStatus>, StoreError> {
