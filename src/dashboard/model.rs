@@ -44,12 +44,18 @@ impl Job {
         let may_wait = matches!(self.state, State::Queued | State::Paused);
         let is_running = self.state == State::Running;
         let offers = [
-            (Action::Retry, !is_running && (self.has_failed || may_wait && self.last_error.is_some())),
+            (
+                Action::Retry,
+                !is_running && (self.has_failed || may_wait && self.last_error.is_some()),
+            ),
             (Action::RunNow, true),
             (Action::Pause, self.is_enabled),
             (Action::Resume, !self.is_enabled),
             (Action::Reschedule, self.link.kind == Kind::Stored),
-            (Action::Abort, is_running || may_wait && self.runs > 0 || self.problem.is_some()),
+            (
+                Action::Abort,
+                is_running || may_wait && self.runs > 0 || self.problem.is_some(),
+            ),
             (Action::Remove, true),
         ];
         let offered = offers.into_iter().filter(|&(_, is_offered)| is_offered);

@@ -106,7 +106,9 @@ impl Lane {
 
     /// Whether every quarter hour is alike. The first may be nearly over.
     pub(super) fn is_full(&self) -> bool {
-        self.cells[1..].iter().all(|&jobs| jobs > 0 && jobs == self.cells[1])
+        self.cells[1..]
+            .iter()
+            .all(|&jobs| jobs > 0 && jobs == self.cells[1])
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -122,7 +124,11 @@ impl Lane {
                 marks.push(Mark {
                     x: place(first),
                     width: place(stretch.len()),
-                    height: if self.is_full() { 22.0 } else { (18 + 42 * stretch[0] / most) as f64 },
+                    height: if self.is_full() {
+                        22.0
+                    } else {
+                        (18 + 42 * stretch[0] / most) as f64
+                    },
                     at: *start + CELL * first as u32,
                 });
             }

@@ -72,8 +72,9 @@ impl StoreError {
         error.kind() == std::io::ErrorKind::TimedOut
     }
 
-    pub(super) fn is_deadlock(&self) -> bool {
-        self.has_code(|code| code == "40P01")
+    /// Whether PostgreSQL found a deadlock, or a name that has just been taken.
+    pub(super) fn is_lost_race(&self) -> bool {
+        self.has_code(|code| ["40P01", "23505"].contains(&code))
     }
 
     /// Whether PostgreSQL has rolled back because of some row's values or its lock.

@@ -64,9 +64,7 @@ async fn each_action_on_a_stored_job() {
 #[ignore = "needs chromium and chromedriver on PATH"]
 async fn each_action_on_an_in_memory_job() {
     let (app, mut calls) = (App::new().await, 0);
-    let job = app
-        .scheduler
-        .spawn_every(DAY, move || {
+    let job = app.scheduler.spawn_every(DAY, move || {
         calls += 1;
         async move {
             if calls > 1 {

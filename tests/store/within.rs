@@ -187,6 +187,24 @@ mod postgres {
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
     #[ignore = "needs a server: run scripts/with-postgres"]
+    async fn a_bulk_write_updates_a_job_that_is_committed_while_it_waits() {
+        let (site, pool, store) = set_up(2).await;
+        let mut tx = pool.begin().await.unwrap();
+        store.within(&mut tx).upsert(later("250")).await.unwrap();
+        let bulk = store.upsert_many((0..500).map(|n| later(&n.to_string()).args(n)));
+        let commit = async {
+            let waiting = "SELECT count(*) FROM pg_stat_activity
+                           WHERE datname = current_database() AND wait_event_type = 'Lock'";
+            until(async || site.number(waiting).await == 1).await;
+            tx.commit().await.unwrap();
+        };
+        tokio::join!(bulk, commit).0.unwrap();
+        assert_eq!(status(&store, "250").await.args, 250);
+        assert_eq!(store.select().count().await.unwrap(), 500);
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    #[ignore = "needs a server: run scripts/with-postgres"]
     async fn an_edit_that_the_database_refuses_fails_alone() {
         let (site, _pool, store) = set_up(2).await;
         site.refuse_job("7").await;

@@ -191,7 +191,13 @@ fn lanes(mut jobs: Vec<Status>, start: Timestamp) -> Vec<Lane> {
         if is_capped || (group.is_some() && jobs.len() > MAX_OWN_LANES) {
             let name = group.as_deref().unwrap_or("in memory");
             let value = jobs.len() as u64;
-            lanes.push(Lane::of_jobs(name, link, &jobs, Count { value, is_capped }, start));
+            lanes.push(Lane::of_jobs(
+                name,
+                link,
+                &jobs,
+                Count { value, is_capped },
+                start,
+            ));
         } else {
             lanes.extend(jobs.iter().map(|job| Lane::of_job(job, start)));
         }

@@ -5,13 +5,13 @@ use futures::future::try_join5;
 use jiff::Timestamp;
 
 use super::{Answer, FEW, JobList, MAX_OWN_LANES, Overview, PAGE, Source};
+use crate::Schedule;
 use crate::dashboard::chart;
 use crate::dashboard::model::{Attempt, Count, Group, Job, Load, Step, Worker};
 use crate::dashboard::pages::Refusal;
 use crate::dashboard::query::{Action, Kind, Page, Query, Range, StateFilter};
 use crate::dashboard::timeline::{self, Lane};
 use crate::store::{Backlog, RunRecord, Selection, Store, StoreError, StoredStatus, Upcoming};
-use crate::Schedule;
 
 /// Where the count on a page that asks before a bulk action stops.
 const MAX_COUNTED: u64 = 100_000;

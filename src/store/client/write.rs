@@ -20,6 +20,9 @@ const SOON: Duration = Duration::from_millis(500);
 /// made alone, so that only the job in question waits on.
 const SHARED_LOCK_WAIT: Duration = Duration::from_millis(50);
 
+/// How often a transaction is begun that keeps colliding with other clients'.
+const TRIES: u32 = 4;
+
 /// The most rows that are read at once. Each may have a megabyte of arguments.
 const MAX_READ: usize = 256;
 
@@ -88,13 +91,14 @@ impl Changeset {
 
     /// Writes the edits in a transaction of their own.
     pub(super) async fn commit(&self, database: &Database) -> Result<Written> {
-        let mut tries_left = 3;
+        let mut tries_left = TRIES;
         loop {
             let mut tx = database.begin(Access::Write).await?;
+            tx.may_lose_races = tries_left == TRIES;
             tries_left -= 1;
             match self.write(&mut tx).await {
                 // Rows that do not exist yet cannot be locked in order.
-                Err(error) if error.is_deadlock() && tries_left > 0 => {}
+                Err(error) if error.is_lost_race() && tries_left > 0 => {}
                 written => return written?.commit(tx, database).await,
             }
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::columns::LONG_ARGS_BYTES;
-use super::insert::Insert;
+use super::insert::{IF_FREE, Insert};
 use super::jobs::read_names;
 use super::{Tx, Value};
 use crate::store::error::Result;
@@ -49,7 +49,10 @@ impl Tx<'_> {
             let error = format!("clock_timestamp() - ${}", insert.values.len());
             conditions += &format!(" AND abs(date_part('epoch', {error})) < 0.25");
         }
-        let sql = insert.sql(&parameters.join(", "), &format!("WHERE {conditions}"));
+        let sql = insert.sql(
+            &parameters.join(", "),
+            &format!("WHERE {conditions} {IF_FREE}"),
+        );
         Ok(self.run(&sql, &insert.values).await?.changed == 1)
     }
 

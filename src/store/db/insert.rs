@@ -1,7 +1,12 @@
 //! The statement that adds jobs.
 
-use super::Value;
 use super::columns::NAMES;
+use super::{Batch, Tx, Value};
+use crate::store::error::Result;
+use crate::store::row::Row;
+
+/// Ends an insert that passes over the names that are taken.
+pub(super) const IF_FREE: &str = "ON CONFLICT (name) DO NOTHING";
 
 /// New rows, without the columns that are blank in all of them.
 ///
@@ -47,7 +52,7 @@ impl<'a> Insert<'a> {
         Vec::from_iter(all.filter_map(|(&name, blank)| blank.is_none().then_some(name)))
     }
 
-    /// Inserts the rows whose names are free. `selected` and `rest` make a `SELECT` of `values`.
+    /// The statement, in which `selected` and `rest` make a `SELECT` of `values`.
     pub(super) fn sql(&self, selected: &str, rest: &str) -> String {
         let (mut columns, mut selected) = (self.columns(), vec![selected]);
         for (&name, blank) in NAMES.iter().zip(self.blanks) {
@@ -57,9 +62,23 @@ impl<'a> Insert<'a> {
             }
         }
         format!(
-            "INSERT INTO tickwheel.job_data ({}) SELECT {} {rest} ON CONFLICT (name) DO NOTHING",
+            "INSERT INTO tickwheel.job_data ({}) SELECT {} {rest}",
             columns.join(", "),
             selected.join(", "),
         )
+    }
+}
+
+impl Tx<'_> {
+    /// Whether these rows can do without [`IF_FREE`], which takes over a quarter of PostgreSQL's
+    /// time for an insert. New names are often neighbours, and then one look shows that all are free.
+    pub(super) async fn can_insert_unchecked(&mut self, rows: &[&Row]) -> Result<bool> {
+        if !(self.may_lose_races && self.dialect().has_row_locks() && rows.len() >= Batch::LARGE) {
+            return Ok(false);
+        }
+        let names = rows.iter().map(|row| row.name.as_str());
+        let range = [names.clone().min().into(), names.max().into()];
+        let sql = "SELECT 1 FROM tickwheel.job_data WHERE name BETWEEN $1 AND $2 LIMIT 1";
+        Ok(self.run(sql, &range).await?.rows.is_empty())
     }
 }

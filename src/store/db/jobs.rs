@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::columns::{ARGS, LONG_ARGS_BYTES, NAMES, REVISION, read_rows, values};
-use super::insert::Insert;
+use super::insert::{IF_FREE, Insert};
 use super::wakeups::Wakeup;
 use super::{Cells, Tx, Value};
 use crate::store::error::Result;
@@ -51,7 +51,11 @@ impl Tx<'_> {
     ) -> Result<HashSet<String>> {
         let revision = random();
         let insert = Insert::of(rows.iter().map(|row| self.values_to_write(row, revision)));
-        let (columns, sql) = (insert.columns(), insert.sql("*", "FROM batch WHERE true"));
+        let rest = match self.can_insert_unchecked(rows).await? {
+            true => "FROM batch".to_owned(),
+            false => format!("FROM batch WHERE true {IF_FREE}"),
+        };
+        let (columns, sql) = (insert.columns(), insert.sql("*", &rest));
         let written = self.run_with(&columns, &insert.values, &sql).await?.changed;
         let taken = self.not_written(rows, revision, written).await?;
 

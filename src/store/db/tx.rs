@@ -23,6 +23,8 @@ pub(in crate::store) struct Tx<'a> {
     session: Session<'a>,
     access: Access,
     start_time: Micros,
+    /// It may fail if another client inserts one of its jobs, as its owner would try again.
+    pub(in crate::store) may_lose_races: bool,
 }
 
 pub(super) enum Session<'a> {
@@ -104,6 +106,7 @@ impl Database {
             database: self,
             session,
             access,
+            may_lose_races: false,
         }
     }
 }
