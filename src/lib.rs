@@ -40,6 +40,7 @@
 //! |---|---|---|
 //! | `cron` | yes | Cron expressions, time zones, and `jiff`'s times as deadlines |
 //! | `precise-timing` | yes | `Builder::precise_timing`, for starts within tens of microseconds |
+//! | `metrics` | no | Counters, histograms and gauges for the `metrics` facade |
 //! | `serde` | no | `Serialize` for [`Status`] and [`Stats`] |
 //! | `sqlite` | no | Stored jobs in SQLite, which is bundled |
 //! | `postgres` | no | Stored jobs in PostgreSQL |
@@ -100,4 +101,10 @@ mod manual {
     mod migrating {}
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
+    #[cfg(feature = "sqlite")]
+    #[doc = include_str!("../docs/failures.md")]
+    mod failures {}
+    #[cfg(all(feature = "metrics", feature = "sqlite"))]
+    #[doc = include_str!("../docs/observing.md")]
+    mod observing {}
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Job;
+use super::context::RunSource;
 use super::state::{JobState, Life, PendingAttempt};
 use crate::observe::{Event, Outcome};
 use crate::runtime::FiredBy;
@@ -166,9 +167,11 @@ impl Job {
         let (name, slots) = (self.name(), report.skipped);
         if slots > 0 {
             tracing::debug!(name = name.map(|name| &**name), slots, "slots skipped");
-            self.shard.shared.observers.emit(|| Event::Skipped {
+            self.shard.shared.observers.report(Event::Skipped {
                 name: name.cloned(),
                 slots,
+                group: self.label().group.cloned(),
+                handler: None,
             });
         }
         if let Some(error) = report.fault.map(RuleFault::message) {

@@ -9,7 +9,7 @@
 use std::sync::Arc;
 
 use super::attempt::{AttemptOwner, Start};
-use super::context::RunId;
+use super::context::{RunId, RunSource};
 use super::output::AttemptResult;
 use super::state::{JobState, Life, PendingAttempt, RunningAttempt};
 use super::{Job, Work};
@@ -103,6 +103,8 @@ impl AttemptOwner for Job {
                 run: run.number,
                 attempt: run.attempts.number().saturating_add(1),
                 delay,
+                group: self.label().group.cloned(),
+                handler: None,
             });
         }
         self.deliver(report);

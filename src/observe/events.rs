@@ -65,6 +65,10 @@ pub enum Event {
         name: Option<Arc<str>>,
         /// How many.
         slots: u64,
+        /// The job's group.
+        group: Option<Arc<str>>,
+        /// The handler of a stored job.
+        handler: Option<Arc<str>>,
     },
     /// An attempt has failed, and another will follow.
     #[non_exhaustive]
@@ -77,6 +81,10 @@ pub enum Event {
         attempt: u32,
         /// How long until then.
         delay: Duration,
+        /// The job's group.
+        group: Option<Arc<str>>,
+        /// The handler of a stored job.
+        handler: Option<Arc<str>>,
     },
     /// This listener fell behind.
     #[non_exhaustive]
@@ -109,6 +117,15 @@ impl Observers {
         if self.has_listeners() {
             self.send(Some(event()));
         }
+    }
+
+    /// Sends an event that is rare enough to be made whether anyone listens or not.
+    pub(crate) fn report(&self, event: Event) {
+        #[cfg(feature = "metrics")]
+        if let Event::Skipped { handler, slots, .. } = &event {
+            super::metrics::skipped(handler.as_deref(), *slots);
+        }
+        self.emit(|| event);
     }
 
     fn send(&self, message: Option<Event>) {

@@ -1,6 +1,8 @@
 //! What users can see of their jobs: events, outcomes, counts, spans and logs.
 
 mod events;
+#[cfg(feature = "metrics")]
+pub(crate) mod metrics;
 mod outcome;
 mod stats;
 mod trace;

@@ -66,6 +66,9 @@ impl AttemptTrace {
         label: impl Fn() -> Label<'a>,
         now: impl Fn() -> Time,
     ) {
+        if cfg!(feature = "metrics") {
+            self.started = now();
+        }
         shield(|| {
             let span = tracing::info_span!(
                 "job",
@@ -104,6 +107,11 @@ impl AttemptTrace {
         outcome: &Outcome,
         now: impl Fn() -> Time,
     ) {
+        #[cfg(feature = "metrics")]
+        {
+            let (handler, now) = (label().handler.map(|handler| &**handler), now());
+            super::metrics::attempt(handler, outcome, self.late(), now.since(self.started), now);
+        }
         if outcome.is_failure() {
             shield(|| self.log_failure(label(), outcome));
         }

@@ -86,6 +86,17 @@ impl Engine {
         let shards = Shards::from_iter((0..count).map(shard));
         for_runners.get_or_init(|| Arc::downgrade(&shards));
 
+        #[cfg(all(feature = "metrics", not(tickwheel_loom)))]
+        {
+            let shards = Arc::downgrade(&shards);
+            crate::observe::metrics::watch(move |totals| {
+                let shards = shards.upgrade()?;
+                let stats = shards.iter().map(|shard| shard.stats());
+                totals.jobs = stats.fold(totals.jobs, Stats::plus);
+                Some(())
+            });
+        }
+
         let inbox = Arc::default();
         let driver = Driver::new(Arc::clone(&shards), Arc::clone(&inbox), precise_timer);
         let engine = Engine {

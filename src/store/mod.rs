@@ -61,7 +61,7 @@ pub use error::StoreError;
 pub use job::StoredJob;
 pub use status::{RunRecord, StoredStatus};
 pub use summary::{Backlog, StoredGroup, Summary, WorkerStatus};
-pub use worker::{HandlerError, Health, Worker, WorkerBuilder};
+pub use worker::{Attempt, HandlerError, Health, Returned, Worker, WorkerBuilder};
 
 /// The longest name of a job or a handler. PostgreSQL can index about five times as much.
 const MAX_NAME_BYTES: usize = 512;

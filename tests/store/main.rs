@@ -33,7 +33,11 @@ mod connections;
 mod crowding;
 mod declaring;
 mod editing;
+mod failures;
+mod hooks;
 mod leases;
+#[cfg(feature = "sqlite")]
+mod model;
 mod namespaces;
 mod odd_rows;
 mod opening;

@@ -146,6 +146,10 @@ impl Row {
         Micros::at(self.plan(timing, now).next_due()?.time)
     }
 
+    pub(super) fn group(&self) -> Option<&str> {
+        Some(self.definition.group.as_str()).filter(|group| !group.is_empty())
+    }
+
     /// Whether its latest run failed or was aborted, and can be retried.
     pub(super) fn has_failed(&self) -> bool {
         self.progress.failed_slot.is_some()

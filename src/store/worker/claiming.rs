@@ -204,7 +204,7 @@ impl Round<'_> {
             metadata: metadata
                 .map_err(|why| format!("its metadata cannot be read: {why}"))?
                 .unwrap_or_default(),
-            bound: Bound::new(self.setup.handlers[&definition.handler].bind(args)?),
+            bound: Bound::new(self.setup.bind(&definition.handler, args)?),
         })
     }
 
@@ -245,8 +245,12 @@ impl Round<'_> {
         let (name, skipped) = (Arc::<str>::from(row.name.as_str()), row.progress.skipped);
         let claim = row.begin(&timing, now);
         if let slots @ 1.. = count(row.progress.skipped.saturating_sub(skipped)) {
-            let name = Some(Arc::clone(&name));
-            self.report.events.push(Event::Skipped { name, slots });
+            self.report.events.push(Event::Skipped {
+                name: Some(Arc::clone(&name)),
+                slots,
+                group: row.group().map(Arc::from),
+                handler: Some(row.definition.handler.as_str().into()),
+            });
         }
         let Some(claim) = claim else {
             return Err(Box::new(row));

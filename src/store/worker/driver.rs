@@ -304,7 +304,7 @@ impl Driver {
         report
             .events
             .into_iter()
-            .for_each(|event| setup.scheduler.observers().emit(|| event));
+            .for_each(|event| setup.scheduler.observers().report(event));
         if let Some(demand) = agenda.demand.filter(|_| !report.grants.is_empty()) {
             self.last_round_took = took;
             for grant in report.grants {

@@ -15,8 +15,11 @@ mod claiming;
 mod claims;
 mod clock;
 mod driver;
+#[cfg(feature = "metrics")]
+mod gauges;
 mod handler;
 mod health;
+mod hook;
 mod notices;
 mod planner;
 mod results;
@@ -39,6 +42,7 @@ use tokio::sync::{oneshot, watch};
 
 pub use handler::HandlerError;
 pub use health::Health;
+pub use hook::{Attempt, Returned};
 
 use super::db::Database;
 use super::job::check_name;
@@ -48,6 +52,7 @@ use clock::Moment;
 use driver::Driver;
 use handler::Handler;
 use health::Monitor;
+use hook::Hook;
 
 /// The longest that a worker goes without a look at the database.
 pub(super) const POLL: Duration = Duration::from_millis(250);
@@ -76,6 +81,10 @@ struct Setup {
     database: Arc<Database>,
     scheduler: Scheduler,
     handlers: BTreeMap<String, Handler>,
+    hooks: Vec<Hook>,
+    /// The application's own connections, so that a slow summary holds up none of the worker's.
+    #[cfg(feature = "metrics")]
+    store: Store,
     lease: Duration,
     keep_runs: i64,
     keep_finished: Duration,
@@ -110,6 +119,9 @@ impl WorkerBuilder {
             database: Arc::clone(&store.database),
             scheduler: scheduler.clone(),
             handlers: BTreeMap::new(),
+            hooks: Vec::new(),
+            #[cfg(feature = "metrics")]
+            store: store.clone(),
             lease: Duration::from_secs(30),
             keep_runs: 1000,
             keep_finished: 30 * DAY,
@@ -223,12 +235,15 @@ async fn work(
 ) {
     let work = async {
         let idle_requests = setup.scheduler.idle_requests();
-        match Driver::start(setup).await {
+        match Driver::start(Arc::clone(&setup)).await {
             Err(error) => drop(has_started.send(Err(error))),
             Ok(driver) => {
                 // If the caller has stopped waiting, nobody could ever shut the worker down.
                 if has_started.send(Ok(())).is_ok() {
-                    driver.run(idle_requests).await;
+                    let run = driver.run(idle_requests);
+                    #[cfg(feature = "metrics")]
+                    let run = gauges::publish_during(&setup, run);
+                    run.await;
                 }
             }
         }

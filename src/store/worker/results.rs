@@ -230,6 +230,8 @@ impl Round<'_> {
                             run: count(row.progress.runs),
                             attempt: row.next_attempt(),
                             delay,
+                            group: row.group().map(Into::into),
+                            handler: Some(row.definition.handler.as_str().into()),
                         });
                     }
                     entry
