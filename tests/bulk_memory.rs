@@ -18,7 +18,7 @@ fn peak_bytes() -> usize {
 }
 
 #[tokio::test]
-async fn a_bulk_write_needs_a_few_hundred_bytes_for_each_job() {
+async fn a_bulk_write_needs_under_a_kilobyte_for_each_job() {
     let folder = tempfile::tempdir().unwrap();
     let url = format!("sqlite://{}/jobs.db", folder.path().display());
     let store = Store::open(url).await.unwrap();
