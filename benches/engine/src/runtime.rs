@@ -39,6 +39,14 @@ impl Flavour {
     }
 }
 
+/// Runs `workload` with the usual `fmt` subscriber at the level `INFO`. It has nothing to write.
+pub fn with_info_subscriber<T>(workload: impl FnOnce() -> T) -> T {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .init();
+    workload()
+}
+
 /// Yields once in a while, given the number of the call just made.
 pub async fn pace(call: usize) {
     if (call + 1).is_multiple_of(CALLS_PER_YIELD) {

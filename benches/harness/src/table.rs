@@ -86,6 +86,7 @@ fn target(results: &Results<'_>, row: &Row) -> String {
         Some(false) => ", **missed**",
         None => "",
     };
+    let target = (target * 100.0).round() / 100.0;
     format!("{bound}{target}x{verdict}")
 }
 

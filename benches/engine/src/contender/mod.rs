@@ -56,6 +56,15 @@ pub trait Contender: Send + Sync + 'static {
     fn shutdown(&self, handles: Vec<Self::Handle>) -> impl Future<Output = ()> + Send;
 }
 
+/// Also limits groups of jobs, each on its own.
+pub trait Grouped: Contender {
+    type Group: Send + Sync + 'static;
+
+    fn groups(&self, count: usize, limit: usize) -> Vec<Self::Group>;
+
+    fn spawn_in(&self, group: &Self::Group, when: Instant, job: impl Work);
+}
+
 /// Also runs jobs at a fixed rate, without overlap, starting after one period.
 pub trait Periodic: Contender {
     type Schedule: Send + 'static;

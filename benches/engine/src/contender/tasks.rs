@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until};
 
-use super::{Contender, Periodic, Work};
+use super::{Contender, Grouped, Periodic, Work};
 use crate::runtime::pace;
 
 pub struct Tasks {
@@ -68,6 +68,30 @@ impl Contender for Tasks {
         for handle in handles {
             assert!(handle.await.is_err_and(|error| error.is_cancelled()));
         }
+    }
+}
+
+impl Grouped for Tasks {
+    type Group = Arc<Semaphore>;
+
+    fn groups(&self, count: usize, limit: usize) -> Vec<Arc<Semaphore>> {
+        (0..count)
+            .map(|_| Arc::new(Semaphore::new(limit)))
+            .collect()
+    }
+
+    /// The group's permit comes first, so that a job that waits for it holds no other.
+    fn spawn_in(&self, group: &Arc<Semaphore>, when: Instant, job: impl Work) {
+        let (group, permits) = (Arc::clone(group), self.permits.clone());
+        let gate = async move {
+            sleep_until(when).await;
+            let share = group.acquire_owned().await.ok();
+            match permits {
+                Some(permits) => (share, permits.acquire_owned().await.ok()),
+                None => (share, None),
+            }
+        };
+        spawn_behind(gate, job);
     }
 }
 

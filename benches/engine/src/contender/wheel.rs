@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use tickwheel::{JobHandle, ScheduleHandle, Scheduler};
+use tickwheel::{Group, JobHandle, Limits, ScheduleHandle, Scheduler};
 use tokio::time::Instant;
 
-use super::{Contender, Periodic, Work};
+use super::{Contender, Grouped, Periodic, Work};
 
 pub struct Tickwheel<const PRECISE: bool>(pub Scheduler);
 
@@ -52,6 +52,22 @@ impl<const PRECISE: bool> Contender for Tickwheel<PRECISE> {
     async fn shutdown(&self, handles: Vec<Self::Handle>) {
         assert_eq!(self.0.shutdown().await.cancelled, handles.len());
         drop(handles);
+    }
+}
+
+impl Grouped for Wheel {
+    type Group = Group;
+
+    fn groups(&self, count: usize, limit: usize) -> Vec<Group> {
+        self.0
+            .set_limits("tenant/*", Limits::new().concurrency(limit));
+        (0..count)
+            .map(|index| self.0.group(format!("tenant/{index}")))
+            .collect()
+    }
+
+    fn spawn_in(&self, group: &Group, when: Instant, job: impl Work) {
+        group.spawn_at(when, job);
     }
 }
 

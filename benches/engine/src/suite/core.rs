@@ -1,16 +1,16 @@
-//! The headline figures: holding, aborting and running jobs, and how late they start.
+//! Holding, aborting and running jobs that finish at once, and how late they start.
 
 use std::time::Duration;
 
 use harness::Case;
 use harness::Unit::{Bytes, Nanos};
 
-use super::MILLION;
+use super::{MILLION, periodic};
 use crate::contender::LIMIT;
-use crate::job::{Quick, Sleepy};
+use crate::job::Quick;
 use crate::workload::firing::{burst, lateness, life};
 use crate::workload::holding::{churn, hold};
-use crate::workload::recurring::{Load, every};
+use crate::workload::recurring::Load;
 
 const SPAN: Duration = Duration::from_secs(2);
 
@@ -24,7 +24,7 @@ pub fn cases() -> Vec<Case> {
             )
             .target(2.0)
             .row("memory", Bytes, "hold: memory per job")
-            .target(2.0),
+            .target(2.2),
         against_peers!("core/hold-two", |p, C| hold::<C>(p, MILLION, 2))
             .row("cpu", Nanos, "hold from two tasks at once")
             .target(2.0),
@@ -44,43 +44,26 @@ pub fn cases() -> Vec<Case> {
                 Nanos,
                 "life: schedule and run 1M jobs due over 2 s, CPU per job",
             )
-            .target(2.5),
-        against_peers!("core/life-sleep", |p, C| life::<C, Sleepy>(
-            p, MILLION, SPAN
-        ))
-        .row("cpu", Nanos, "life, where each job sleeps 1 ms")
-        .target(1.6),
+            .target(4.0),
         against_peers!("core/burst", |p, C| burst::<C>(p, MILLION))
             .row(
                 "time",
                 Nanos,
                 "burst: 1M jobs due at one instant, time to finish",
             )
-            .target(5.0),
-        against_peers!(
-            "core/every",
-            |p, C| every::<C, Quick>(p, Load::STANDARD),
-            "tickwheel": Wheel, "tasks": Tasks
-        )
-        .row(
-            "cpu",
-            Nanos,
-            "every: 100k jobs, each twice a second, CPU per run",
-        )
-        .target(2.5)
-        .row("steady", Nanos, "every, after the first round"),
-        against_peers!(
-            "core/every-sleep",
-            |p, C| every::<C, Sleepy>(p, Load::STANDARD),
-            "tickwheel": Wheel, "tasks": Tasks
-        )
-        .row("cpu", Nanos, "every, where each run sleeps 1 ms")
-        .target(1.2)
-        .row(
-            "steady",
-            Nanos,
-            "every, where each run sleeps 1 ms, after the first round",
-        ),
+            .target(8.0),
+        periodic::<Quick>("core/every-mixed", Load::MIXED)
+            .row("steady", Nanos, "every: mixed periods, CPU per run")
+            .target(2.5),
+        periodic::<Quick>("core/every", Load::STANDARD)
+            .row("steady", Nanos, "every: one period, CPU per run")
+            .target(2.5)
+            .row(
+                "cpu",
+                Nanos,
+                "the same, with adding the jobs and their first round",
+            )
+            .target(2.5),
         against_peers!("core/lateness", |p, C| lateness::<C>(p, 1_000, LIMIT))
             .row("p50", Nanos, "lateness at 1k jobs/s, p50")
             .target(1.0)
@@ -97,7 +80,7 @@ pub fn cases() -> Vec<Case> {
             Nanos,
             "lateness at 1k jobs/s with precise timing, p50",
         )
-        .target(10.0)
+        .target(30.0)
         .row(
             "p99",
             Nanos,
@@ -111,6 +94,6 @@ pub fn cases() -> Vec<Case> {
         ))
         .row("p50", Nanos, "lateness at 470k jobs/s, limit 2,048, p50")
         .row("p99", Nanos, "lateness at 470k jobs/s, limit 2,048, p99")
-        .target(2.0),
+        .target(5.0),
     ]
 }

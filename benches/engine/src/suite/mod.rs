@@ -15,18 +15,30 @@ macro_rules! against_peers {
     };
 }
 
+mod awaiting;
 mod control;
 mod core;
 mod cron;
+mod groups;
 mod scale;
 mod width;
 
+use crate::job::Job;
+use crate::workload::recurring::{Load, every};
+
 const MILLION: usize = 1_000_000;
+
+/// A case of recurring jobs, which the queue cannot run.
+fn periodic<J: Job>(id: &str, load: Load) -> harness::Case {
+    against_peers!(id, |p, C| every::<C, J>(p, load), "tickwheel": Wheel, "tasks": Tasks)
+}
 
 /// The first suite is the default.
 pub fn all() -> Vec<harness::Case> {
     let suites = [
+        awaiting::cases(),
         core::cases(),
+        groups::cases(),
         control::cases(),
         cron::cases(),
         width::cases(),

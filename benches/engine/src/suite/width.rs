@@ -5,11 +5,11 @@ use std::time::Duration;
 use harness::Case;
 use harness::Unit::Nanos;
 
-use super::MILLION;
+use super::{MILLION, periodic};
 use crate::job::Quick;
 use crate::runtime::Flavour::{CurrentThread, MultiThread};
 use crate::workload::calls::{Interface, Setting, calls};
-use crate::workload::recurring::{Load, every};
+use crate::workload::recurring::Load;
 
 const BASE: Setting = Setting {
     jobs: 10_000,
@@ -31,30 +31,29 @@ pub fn cases() -> Vec<Case> {
     for (interface, name, title) in interfaces {
         for (variant, label, setting) in settings(interface) {
             let id = format!("width/{name}/{variant}");
-            let case = against_peers!(id, |p, C| calls::<C>(p, interface, setting));
-            cases.push(targeted(
-                case.row("cost", Nanos, format!("{title} per job: {label}")),
-                setting.jobs,
-            ));
+            let case = match interface {
+                // The queue's shutdown only clears it, and tells no handle why.
+                Interface::Shutdown => against_peers!(
+                    id,
+                    |p, C| calls::<C>(p, interface, setting),
+                    "tickwheel": Wheel, "tasks": Tasks
+                ),
+                _ => against_peers!(id, |p, C| calls::<C>(p, interface, setting)),
+            };
+            cases.push(
+                case.row("cost", Nanos, format!("{title} per job: {label}"))
+                    .target(1.0),
+            );
         }
     }
     for (variant, label, load) in loads() {
-        let case = against_peers!(
-            format!("width/every/{variant}"),
-            |p, C| every::<C, Quick>(p, load),
-            "tickwheel": Wheel, "tasks": Tasks
+        let case = periodic::<Quick>(&format!("width/every/{variant}"), load);
+        cases.push(
+            case.row("cpu", Nanos, format!("spawn_every, CPU per run: {label}"))
+                .target(1.0),
         );
-        cases.push(targeted(
-            case.row("cpu", Nanos, format!("spawn_every, CPU per run: {label}")),
-            load.jobs,
-        ));
     }
     cases
-}
-
-/// A handful of jobs need only be no dearer than with a peer.
-fn targeted(case: Case, jobs: usize) -> Case {
-    case.target(if jobs <= 10 { 1.0 } else { 2.0 })
 }
 
 fn settings(interface: Interface) -> Vec<(&'static str, &'static str, Setting)> {
@@ -123,6 +122,7 @@ fn loads() -> [(&'static str, &'static str, Load); 5] {
     let load = |jobs, millis, rounds| Load {
         jobs,
         period: Duration::from_millis(millis),
+        spread: Duration::ZERO,
         rounds,
         limit: None,
         flavour: MultiThread,

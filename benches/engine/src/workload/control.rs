@@ -24,7 +24,7 @@ pub fn with_policies<J: Job>(params: Params) -> Outcome {
         let names: Vec<_> = (0..params.size(load.jobs)).map(name).collect();
         let add = |index: usize| {
             scheduler
-                .job(Schedule::every(load.period))
+                .job(Schedule::every(load.period_of(index)))
                 .name(names[index].as_str())
                 .timeout(MINUTE)
                 .retry(Retry::exponential(Duration::from_millis(100)).attempts(3))
@@ -45,7 +45,7 @@ pub fn with_listener(params: Params) -> Outcome {
         tokio::spawn(listen(scheduler.clone(), Arc::clone(&received)));
         settle().await;
 
-        let add = |_| scheduler.spawn_every(load.period, Quick::make);
+        let add = |index| scheduler.spawn_every(load.period_of(index), Quick::make);
         let sample = load.measure(params, add).await;
         let received = received.load(Relaxed);
         assert!(received > 0, "the listener receives events");
@@ -116,7 +116,8 @@ pub fn beside_listing(params: Params, names: usize, list: bool) -> Outcome {
         let names = params.size(names);
         let wheel = Wheel::new(LIMIT);
         add_named(&wheel.0, names).await;
-        let probes = Probes::schedule(&wheel, params, 1_000).await?;
+        let probes =
+            Probes::schedule(params, 1_000, |due, probe| drop(wheel.spawn_at(due, probe))).await?;
 
         let stop = Arc::new(AtomicBool::new(false));
         let lister = list.then(|| {

@@ -1,13 +1,15 @@
 //! Workloads about one-shot jobs that fall due. All are scheduled before the first is due, and
 //! their handles are dropped.
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use harness::{Cpu, LeadTooShort, Outcome, Params, Sample};
 use tokio::time::{Instant, sleep_until};
 
 use super::scatter;
-use crate::contender::{Contender, LIMIT, Work};
+use crate::contender::{Contender, LIMIT};
 use crate::job::{self, Job, Quick, Token};
 use crate::lateness::Lateness;
 use crate::runtime::{Flavour, Lead, pace, settle, until};
@@ -18,7 +20,10 @@ pub fn life<C: Contender, J: Job>(params: Params, jobs: usize, span: Duration) -
         let jobs = params.size(jobs);
         let contender = C::new(LIMIT);
         let cpu = Cpu::start();
-        let start = schedule(&contender, params, jobs, span, |_| J::make()).await?;
+        let start = schedule(params, jobs, span, |due| {
+            drop(contender.spawn_at(due, J::make()))
+        })
+        .await?;
         finish(jobs, start + span).await;
         Ok(Sample::of("cpu", cpu.per(jobs)))
     })
@@ -29,7 +34,10 @@ pub fn burst<C: Contender>(params: Params, jobs: usize) -> Outcome {
     Flavour::MultiThread.run(async move {
         let jobs = params.size(jobs);
         let contender = C::new(LIMIT);
-        let start = schedule(&contender, params, jobs, Duration::ZERO, |_| Quick::make()).await?;
+        let start = schedule(params, jobs, Duration::ZERO, |due| {
+            drop(contender.spawn_at(due, Quick::make()))
+        })
+        .await?;
         let end = finish(jobs, start).await;
         Ok(Sample::of("time", (end - start).as_nanos() as f64))
     })
@@ -42,14 +50,35 @@ const LATENESS_SECONDS: usize = 2;
 pub fn lateness<C: Contender>(params: Params, rate: usize, limit: Option<usize>) -> Outcome {
     Flavour::MultiThread.run(async move {
         let contender = C::new(limit);
-        Probes::schedule(&contender, params, rate)
-            .await?
-            .finish()
-            .await
+        Probes::schedule(params, rate, |due, probe| {
+            drop(contender.spawn_at(due, probe))
+        })
+        .await?
+        .finish()
+        .await
     })
 }
 
-/// Jobs that record how late they start.
+/// A job that records how late it starts.
+pub struct Probe {
+    due: Instant,
+    lateness: &'static Lateness,
+    token: Option<Token>,
+}
+
+impl Future for Probe {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<()> {
+        if let Some(late) = Instant::now().checked_duration_since(self.due) {
+            self.lateness.record(late);
+        }
+        self.token.take().expect("it is polled once").finish();
+        Poll::Ready(())
+    }
+}
+
+/// A series of probes.
 pub struct Probes {
     jobs: usize,
     end: Instant,
@@ -57,24 +86,20 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub async fn schedule<C: Contender>(
-        contender: &C,
+    pub async fn schedule(
         params: Params,
         rate: usize,
+        spawn_at: impl Fn(Instant, Probe),
     ) -> Result<Self, LeadTooShort> {
         let jobs = params.size(rate * LATENESS_SECONDS);
         let span = Duration::from_secs(LATENESS_SECONDS as u64);
         let lateness = Lateness::leak(jobs);
-        let probe = |due| {
-            let token = Token::new();
-            async move {
-                if let Some(late) = Instant::now().checked_duration_since(due) {
-                    lateness.record(late);
-                }
-                token.finish();
-            }
+        let probe = |due| Probe {
+            due,
+            lateness,
+            token: Some(Token::new()),
         };
-        let start = schedule(contender, params, jobs, span, probe).await?;
+        let start = schedule(params, jobs, span, |due| spawn_at(due, probe(due))).await?;
         Ok(Self {
             jobs,
             end: start + span,
@@ -102,17 +127,15 @@ impl Probes {
 }
 
 /// Scatters jobs over `span`, in no order, and returns the instant at which it starts.
-async fn schedule<C: Contender, F: Work>(
-    contender: &C,
+async fn schedule(
     params: Params,
     jobs: usize,
     span: Duration,
-    make: impl Fn(Instant) -> F,
+    spawn_at: impl Fn(Instant),
 ) -> Result<Instant, LeadTooShort> {
     let lead = Lead::begin(params);
     for index in 0..jobs {
-        let due = lead.end + scatter(index, span);
-        drop(contender.spawn_at(due, make(due)));
+        spawn_at(lead.end + scatter(index, span));
         pace(index).await;
     }
     lead.settle().await?;
@@ -120,7 +143,7 @@ async fn schedule<C: Contender, F: Work>(
 }
 
 /// Waits for the jobs and for what follows them, and returns when the last was seen to end.
-async fn finish(jobs: usize, last_deadline: Instant) -> Instant {
+pub async fn finish(jobs: usize, last_deadline: Instant) -> Instant {
     sleep_until(last_deadline).await;
     until(|| job::finished() >= jobs).await;
     let end = Instant::now();

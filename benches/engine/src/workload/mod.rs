@@ -1,9 +1,11 @@
 //! What is measured. Each workload is written once, for all contenders.
 
+pub mod awaiting;
 pub mod calls;
 pub mod control;
 pub mod cron;
 pub mod firing;
+pub mod groups;
 pub mod holding;
 pub mod recurring;
 

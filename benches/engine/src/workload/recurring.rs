@@ -5,6 +5,7 @@ use std::time::Duration;
 use harness::{Cpu, Outcome, Params, Sample};
 use tokio::time::{Instant, sleep_until};
 
+use super::scatter;
 use crate::contender::{LIMIT, Periodic};
 use crate::job::{self, Job};
 use crate::runtime::{Flavour, pace, until};
@@ -13,6 +14,8 @@ use crate::runtime::{Flavour, pace, until};
 pub struct Load {
     pub jobs: usize,
     pub period: Duration,
+    /// Each job's period is shorter than `period` by a random time below this.
+    pub spread: Duration,
     pub rounds: u32,
     pub limit: Option<usize>,
     pub flavour: Flavour,
@@ -23,10 +26,23 @@ impl Load {
     pub const STANDARD: Self = Self {
         jobs: 100_000,
         period: Duration::from_millis(500),
+        spread: Duration::ZERO,
         rounds: 5,
         limit: LIMIT,
         flavour: Flavour::MultiThread,
     };
+
+    /// 70,000 jobs with periods of 250 to 500 ms, which soon come due in no order.
+    pub const MIXED: Self = Self {
+        jobs: 70_000,
+        spread: Duration::from_millis(250),
+        limit: Some(2048),
+        ..Self::STANDARD
+    };
+
+    pub fn period_of(self, index: usize) -> Duration {
+        self.period - scatter(index, self.spread)
+    }
 
     /// Adds the jobs through `add`, and waits for their rounds.
     ///
@@ -52,7 +68,7 @@ impl Load {
         let runs = after_round(self.rounds).await;
         let sample = Sample::of("cpu", cpu.per(runs)).and("steady", steady.per(runs - early_runs));
 
-        let slots = began.elapsed().div_duration_f64(self.period) as usize;
+        let slots = began.elapsed().div_duration_f64(self.period - self.spread) as usize;
         assert!(
             runs <= jobs * slots,
             "{runs} runs are too many for {slots} slots"
@@ -66,7 +82,9 @@ pub fn every<C: Periodic, J: Job>(params: Params, load: Load) -> Outcome {
     load.flavour.run(async move {
         let contender = C::new(load.limit);
         Ok(load
-            .measure(params, |_| contender.spawn_every(load.period, J::make))
+            .measure(params, |index| {
+                contender.spawn_every(load.period_of(index), J::make)
+            })
             .await)
     })
 }
