@@ -7,6 +7,7 @@ use loom::sync as imp;
 #[cfg(not(all(test, tickwheel_loom)))]
 use std::sync as imp;
 
+pub(crate) use imp::MutexGuard;
 pub(crate) use imp::atomic::{AtomicBool, AtomicU64, Ordering};
 
 /// Declares a thread-local with a constant value, of which each of loom's threads has its own.
@@ -35,7 +36,7 @@ impl<T> Mutex<T> {
     }
 
     #[inline(always)]
-    pub(crate) fn lock(&self) -> imp::MutexGuard<'_, T> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

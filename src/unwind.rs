@@ -43,6 +43,7 @@ impl Drops {
 }
 
 /// Runs a user's code. Whatever it touched is dropped after a panic, never used again.
+#[inline]
 pub(crate) fn contain<R>(code: impl FnOnce() -> R) -> Result<R, Panic> {
     catch_unwind(AssertUnwindSafe(code))
 }
@@ -56,6 +57,7 @@ pub(crate) fn shield(code: impl FnOnce()) {
 }
 
 /// Drops a user's value when nobody is left to hear of a panic but the log.
+#[inline]
 pub(crate) fn drop_contained<T: 'static>(value: T) {
     if let Err(panic) = try_drop(value) {
         shield(|| drop(panic));
@@ -67,6 +69,7 @@ pub(crate) fn drop_contained<T: 'static>(value: T) {
 /// A job can own the handle of another, and abort it when it is dropped, and so on without end.
 /// So that this cannot overflow the stack, a value beyond `MAX_DEPTH` is left for the outermost
 /// call to drop, and a panic then reaches only the log.
+#[inline]
 pub(crate) fn try_drop<T: 'static>(value: T) -> Result<(), Panic> {
     let drops = DROPS.with(Cell::get);
     if drops.depth == MAX_DEPTH {

@@ -35,6 +35,7 @@ pin_project! {
         // The future is made in the first poll, inside the span and with panics contained.
         New { make: Make },
         Running { #[pin] future: Fut },
+        // With more to say than its outcome. An abort that overrules it drops this.
         Returned { result: AttemptResult },
         Dropped,
     }
@@ -118,6 +119,10 @@ where
                 Outcome::TimedOut.into()
             }
         };
+        if matches!(result.outcome, Outcome::Succeeded) {
+            this.stage.set(Stage::Dropped);
+            return Poll::Ready(Outcome::Succeeded);
+        }
         let outcome = result.outcome.clone();
         this.stage.set(Stage::Returned { result });
         Poll::Ready(outcome)
@@ -132,11 +137,10 @@ where
         self.project().stage.set(Stage::Dropped);
     }
 
-    fn end(&self, outcome: Outcome) {
-        // What the future returned says more, unless an abort has overruled it.
+    fn end(&self, outcome: &Outcome) {
         let result = match &self.stage {
-            Stage::Returned { result } if result.outcome == outcome => result.clone(),
-            _ => outcome.into(),
+            Stage::Returned { result } => result.clone(),
+            _ => outcome.clone().into(),
         };
         self.owner.on_end(&self.start.run, result);
     }

@@ -16,28 +16,29 @@ use super::{Job, Work};
 use crate::observe::{Event, Outcome};
 use crate::runtime::{Alarm, BoxedTask, CellId, Membership, SchedulerChange, StopMode};
 use crate::schedule::{Action, Attempts, Next};
-use crate::time::{Now, Time};
+use crate::time::{Deadline, Now, Time};
 
 impl Alarm for Job {
     fn start(self: Arc<Job>, cell: CellId, steady: Time) -> Option<BoxedTask> {
+        let mut state = self.state.lock();
+        // The alarm was unset for this call. Only a change that adds an attempt sets it again.
+        state.is_alarm_set = !state.pending().is_empty();
+        let is_paused = state.paused || self.shard.shared.is_paused();
+        if !is_paused && let Some(slot) = state.plan.start_on_time(steady) {
+            let run = state.new_run(slot, steady);
+            let start = state.add_running(run, cell, steady);
+            drop(state);
+            return Some(Work::task(self, start));
+        }
         // A plan that needs the wall clock reads it itself.
         let now = Now { steady, offset: 0 };
-        let start = self.update_at(Some(now), |state, now| {
-            // The alarm was unset for this call. Only a change that adds an attempt sets it again.
-            state.is_alarm_set = !state.pending().is_empty();
+        let (start, report) = self.apply(&mut state, Some(now), |state, now| {
             (state.life == Life::Live).then(|| self.follow_pause(state, now))?;
             let run = state.next_attempt(now)?;
-            state.running.add(RunningAttempt {
-                run: run.tag(),
-                cell,
-                is_aborting: false,
-                is_aborted_by_hand: false,
-                is_last: false,
-            });
-            let timeout = state.plan.policy().timeout;
-            let times_out = timeout.map_or(Time::NEVER, |timeout| now.steady + timeout);
-            Some(Start { run, times_out })
+            Some(state.add_running(run, cell, now.steady))
         });
+        drop(state);
+        self.deliver(report);
         if start.is_none() {
             self.shard.end_attempt(self.membership(), None, None);
         }
@@ -83,16 +84,15 @@ impl AttemptOwner for Job {
         let mut state = self.state.lock();
         let attempt = state.running.remove(run);
         // After most runs the next slot is known already, and the clocks need not be read.
-        let has_succeeded = result.outcome == Outcome::Succeeded;
-        let next_slot = has_succeeded
-            .then(|| state.plan.end_if_timeless())
-            .flatten();
-        let alarm = next_slot.map(|slot| (state.alarm, slot));
-        (self.shard).end_attempt(self.membership(), Some(&result.outcome), alarm);
-        if alarm.is_some() {
+        if matches!(result.outcome, Outcome::Succeeded)
+            && let Some(slot) = state.plan.end_if_timeless()
+        {
+            let alarm = Some((state.alarm, slot));
+            (self.shard).end_attempt(self.membership(), Some(&Outcome::Succeeded), alarm);
             state.is_alarm_set = true;
             return state.note_end(Next::Done);
         }
+        (self.shard).end_attempt(self.membership(), Some(&result.outcome), None);
         let (next, report) = self.apply(&mut state, None, |state, now| {
             state.follow_attempt(*run, result, attempt, now)
         });
@@ -151,16 +151,36 @@ impl JobState {
             self.plan.unqueue();
             return None;
         };
+        Some(self.new_run(slot, now.steady))
+    }
+
+    /// The plan has started a run for `slot`.
+    #[inline(always)]
+    fn new_run(&mut self, slot: Deadline, now: Time) -> RunId {
         if let Some(cold) = &mut self.cold {
             cold.failed = None;
         }
-        self.last_run = now.steady.nanos() as i64;
-        Some(RunId {
+        self.last_run = now.nanos() as i64;
+        RunId {
             slot,
             number: self.plan.runs(),
             attempts: Attempts::default(),
             key_id: None,
-        })
+        }
+    }
+
+    #[inline(always)]
+    fn add_running(&mut self, run: RunId, cell: CellId, now: Time) -> Start {
+        self.running.add(RunningAttempt {
+            run: run.tag(),
+            cell,
+            is_aborting: false,
+            is_aborted_by_hand: false,
+            is_last: false,
+        });
+        let timeout = self.plan.policy().timeout;
+        let times_out = timeout.map_or(Time::NEVER, |timeout| now + timeout);
+        Start { run, times_out }
     }
 
     /// Schedules the next attempt at a run, or ends the run.

@@ -131,6 +131,7 @@ impl RunningAttempts {
             .find(|attempt| attempt.run == run.tag())
     }
 
+    #[inline]
     pub(super) fn add(&mut self, attempt: RunningAttempt) {
         match self {
             RunningAttempts::None => *self = RunningAttempts::One(attempt),
@@ -141,7 +142,12 @@ impl RunningAttempts {
         }
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, run: &RunId) -> RunningAttempt {
+        if let RunningAttempts::One(only) = *self {
+            *self = RunningAttempts::None;
+            return only;
+        }
         let removed = *self.get(run).expect("an attempt ends once");
         match self {
             RunningAttempts::Many(all) if all.len() > 1 => {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use tracing::Span;
+use tracing::level_filters::LevelFilter;
 use tracing::span::Entered;
+use tracing::{Level, Span};
 
 use super::{Event, Observers, Outcome};
 use crate::time::Time;
@@ -32,7 +33,8 @@ impl Label<'_> {
     };
 }
 
-/// Labels and the time are passed as closures, since mostly nobody is looking.
+/// It serves one attempt after another. Labels and the time are passed as closures, since mostly
+/// nobody is looking.
 pub(crate) struct AttemptTrace {
     span: Option<Span>,
     /// The group of a one-shot, which its label does not know.
@@ -41,15 +43,21 @@ pub(crate) struct AttemptTrace {
     started: Time,
 }
 
-impl AttemptTrace {
-    /// `recently` stands in for the time of the start unless someone is looking then.
-    pub(crate) fn new(group: Option<Arc<str>>, due: Key, recently: Time) -> AttemptTrace {
+impl Default for AttemptTrace {
+    fn default() -> AttemptTrace {
         AttemptTrace {
             span: None,
-            group,
-            due,
-            started: recently,
+            group: None,
+            due: Key::MAX,
+            started: Time::NEVER,
         }
+    }
+}
+
+impl AttemptTrace {
+    /// For the next `start`.
+    pub(crate) fn set_group(&mut self, group: &Arc<str>) {
+        self.group = Some(Arc::clone(group));
     }
 
     fn late(&self) -> std::time::Duration {
@@ -60,15 +68,31 @@ impl AttemptTrace {
         label.group.or(self.group.as_ref())
     }
 
+    /// `recently` stands in for the time of the start, unless someone is looking.
+    #[inline(always)]
     pub(crate) fn start<'a>(
+        &mut self,
+        observers: &Observers,
+        label: impl Fn() -> Label<'a>,
+        due: Key,
+        recently: Time,
+        now: impl Fn() -> Time,
+    ) {
+        (self.due, self.started) = (due, recently);
+        if cfg!(feature = "metrics") {
+            self.started = now();
+        }
+        if observers.has_listeners() || LevelFilter::current() >= Level::INFO {
+            self.announce_start(observers, label, now);
+        }
+    }
+
+    fn announce_start<'a>(
         &mut self,
         observers: &Observers,
         label: impl Fn() -> Label<'a>,
         now: impl Fn() -> Time,
     ) {
-        if cfg!(feature = "metrics") {
-            self.started = now();
-        }
         shield(|| {
             let span = tracing::info_span!(
                 "job",
@@ -100,6 +124,7 @@ impl AttemptTrace {
         self.span.as_ref().map(Span::enter)
     }
 
+    #[inline(always)]
     pub(crate) fn end<'a>(
         &mut self,
         observers: &Observers,
@@ -112,6 +137,19 @@ impl AttemptTrace {
             let (handler, now) = (label().handler.map(|handler| &**handler), now());
             super::metrics::attempt(handler, outcome, self.late(), now.since(self.started), now);
         }
+        if outcome.is_failure() || self.span.is_some() || observers.has_listeners() {
+            self.announce_end(observers, label, outcome, now);
+        }
+        self.group = None;
+    }
+
+    fn announce_end<'a>(
+        &mut self,
+        observers: &Observers,
+        label: impl Fn() -> Label<'a>,
+        outcome: &Outcome,
+        now: impl Fn() -> Time,
+    ) {
         if outcome.is_failure() {
             shield(|| self.log_failure(label(), outcome));
         }

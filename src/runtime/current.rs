@@ -33,6 +33,7 @@ pub(crate) struct CurrentTask {
 }
 
 impl CurrentTask {
+    #[inline(always)]
     pub(super) fn new(scheduler: usize, id: TaskId, waker: &Waker) -> CurrentTask {
         let waker = waker.data().addr();
         CurrentTask {
@@ -52,6 +53,7 @@ impl CurrentTask {
     }
 
     /// Runs `code` as a part of `task`.
+    #[inline(always)]
     pub(crate) fn scope<R>(task: Option<CurrentTask>, code: impl FnOnce() -> R) -> R {
         struct Restore(Option<CurrentTask>);
 

@@ -32,6 +32,10 @@ impl GroupRef {
         *self.stats.lock()
     }
 
+    fn count(&self, change: &dyn Fn(&mut Stats)) {
+        change(&mut self.stats.lock());
+    }
+
     pub(crate) fn is_paused(&self) -> bool {
         (self.shared).dispatch(|dispatch| dispatch.groups().is_paused(self.id))
     }
@@ -69,6 +73,7 @@ impl Membership {
         self.group.as_ref().map(|group| &group.name)
     }
 
+    #[inline(always)]
     pub(super) fn lane(membership: Option<&Membership>) -> Lane {
         membership.map_or(Lane::DEFAULT, |membership| Lane {
             group: (membership.group.as_ref()).map_or(Lane::DEFAULT.group, |group| group.id),
@@ -77,6 +82,7 @@ impl Membership {
     }
 
     /// Makes the same change to a shard's counts and to those of the job's group.
+    #[inline(always)]
     pub(super) fn count(
         membership: Option<&Membership>,
         stats: &mut Stats,
@@ -84,7 +90,7 @@ impl Membership {
     ) {
         change(stats);
         if let Some(group) = membership.and_then(|membership| membership.group.as_ref()) {
-            change(&mut group.stats.lock());
+            group.count(&change);
         }
     }
 }

@@ -34,9 +34,11 @@ impl Deferral {
     }
 
     /// Makes the release that was put off, or one that the runner has its own reason for.
+    #[inline]
     pub(super) fn settle(&self, runtime: &TokioRuntime, is_wanted: bool) {
-        let is_owed = OWED.with(|owed| owed.replace(Some(false))) == Some(true);
+        let is_owed = OWED.with(Cell::get) == Some(true);
         if (is_owed || is_wanted) && runtime.workers > 1 && !MODEL_CHECKED {
+            OWED.with(|owed| owed.set(Some(false)));
             runtime.spawn(async {});
         }
     }

@@ -19,6 +19,7 @@ impl Sequence {
     }
 
     /// The next number, from `block` as long as nobody has taken a later one.
+    #[inline]
     pub(crate) fn next(&self, block: &mut Range<u64>) -> u64 {
         let is_latest = self.0.0.load(Ordering::Relaxed) == block.end;
         if !is_latest || block.is_empty() {

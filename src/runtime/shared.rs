@@ -8,7 +8,7 @@ use super::dispatch::{Dispatch, RunnerWakeup, Wakeups};
 use super::sequence::Sequence;
 use super::{CellId, CurrentTask, TokioRuntime, WallClock, lifo};
 use crate::observe::Observers;
-use crate::sync::{AtomicBool, Mutex, Ordering, Padded};
+use crate::sync::{AtomicBool, Mutex, MutexGuard, Ordering, Padded};
 use crate::time::Now;
 
 pub(crate) struct Settings {
@@ -87,13 +87,24 @@ impl Shared {
 
     /// Changes the dispatch under its lock, and then wakes whoever that calls for.
     pub(super) fn dispatch<R>(&self, change: impl FnOnce(&mut Dispatch) -> R) -> R {
-        let mut dispatch = self.dispatch.0.lock();
+        let mut dispatch = self.lock_dispatch();
         let result = change(&mut dispatch);
+        self.unlock_dispatch(dispatch);
+        result
+    }
+
+    /// `unlock_dispatch` must follow.
+    #[inline(always)]
+    pub(super) fn lock_dispatch(&self) -> MutexGuard<'_, Dispatch> {
+        self.dispatch.0.lock()
+    }
+
+    #[inline(always)]
+    pub(super) fn unlock_dispatch(&self, mut dispatch: MutexGuard<'_, Dispatch>) {
         if let Some(wakeups) = dispatch.take_wakeups() {
             drop(dispatch);
             self.wake(wakeups);
         }
-        result
     }
 
     fn wake(&self, wakeups: Wakeups) {

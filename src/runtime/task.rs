@@ -1,4 +1,4 @@
-//! What the engine runs, and how it polls, stops and drops one such task.
+//! What the engine runs, and how a task can end.
 
 use std::any::Any;
 use std::pin::Pin;
@@ -6,9 +6,8 @@ use std::task::{Context, Poll, Waker, ready};
 
 use pin_project_lite::pin_project;
 
-use super::CurrentTask;
 use crate::observe::{AttemptTrace, Label, Outcome};
-use crate::unwind::{self, Panic, contain, drop_contained};
+use crate::unwind::{self, Panic};
 use crate::wheel::Id;
 
 pub(crate) type BoxedTask = Pin<Box<dyn Task>>;
@@ -32,7 +31,7 @@ pub(crate) trait Task: Send {
     fn discard(self: Pin<&mut Self>);
 
     /// The last call to a task that an alarm made. It must lead to `Shard::end_attempt`.
-    fn end(&self, _outcome: Outcome) {}
+    fn end(&self, _outcome: &Outcome) {}
 
     /// Moves the output of a one-shot into `slot`, an `Option` of its type.
     fn take_output(self: Pin<&mut Self>, _slot: &mut dyn Any) {}
@@ -115,61 +114,23 @@ impl Ending {
 /// once, and serve one task after another.
 pub(super) struct CellContents {
     pub(super) waker: Waker,
-    pub(super) running: Option<RunningTask>,
-}
-
-/// A task from its start to its end.
-pub(super) struct RunningTask {
-    pub(super) task: BoxedTask,
+    /// `None` between two tasks.
+    pub(super) task: Option<BoxedTask>,
     pub(super) trace: AttemptTrace,
     /// The shard and the entry of a one-shot. `None` if an alarm made the task.
     pub(super) entry: Option<(u8, Id)>,
-    /// It was aborted, but cannot be dropped.
+    /// The task was aborted, but cannot be dropped.
     pub(super) is_aborted: bool,
 }
 
-/// How a task came to its end, unless it simply returned.
-pub(super) enum Interruption {
-    Panicked(Panic),
-    Stopped(StopCause),
-}
-
-impl RunningTask {
-    /// Polls the task, or drops its future if `abort` says so. Contains the user's panics.
-    pub(super) fn poll(
-        &mut self,
-        current: CurrentTask,
-        waker: &Waker,
-        abort: Option<StopCause>,
-    ) -> Poll<Result<Outcome, Interruption>> {
-        if let Some(cause) = abort
-            && !std::mem::replace(&mut self.is_aborted, true)
-            && self.task.interrupt()
-        {
-            return Poll::Ready(Err(self.discard(Interruption::Stopped(cause))));
-        }
-        let poll = contain(|| {
-            let _span = self.trace.enter();
-            let cx = &mut Context::from_waker(waker);
-            CurrentTask::scope(Some(current), || self.task.as_mut().poll(cx))
-        });
-        Poll::Ready(match (poll, abort) {
-            (Ok(Poll::Pending), _) => return Poll::Pending,
-            (Ok(Poll::Ready(outcome)), None) => Ok(outcome),
-            (Ok(Poll::Ready(_)), Some(cause)) => Err(Interruption::Stopped(cause)),
-            (Err(panic), _) => Err(self.discard(Interruption::Panicked(panic))),
+impl CellContents {
+    pub(super) fn new(waker: Waker) -> Box<CellContents> {
+        Box::new(CellContents {
+            waker,
+            task: None,
+            trace: AttemptTrace::default(),
+            entry: None,
+            is_aborted: false,
         })
-    }
-
-    /// Drops the user's future. A destructor that panics turns a stop into a panic.
-    pub(super) fn discard(&mut self, why: Interruption) -> Interruption {
-        match (contain(|| self.task.as_mut().discard()), why) {
-            (Ok(()), why) => why,
-            (Err(panic), Interruption::Stopped(_)) => Interruption::Panicked(panic),
-            (Err(second_panic), first_panic) => {
-                drop_contained(second_panic);
-                first_panic
-            }
-        }
     }
 }

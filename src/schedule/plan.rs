@@ -21,7 +21,7 @@ use std::time::Duration;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use restore::Position;
 
-use super::{Kind, Overlap, Policy, RuleFault, Schedule};
+use super::{Kind, Missed, Overlap, Policy, RuleFault, Schedule};
 use crate::time::{Clock, Deadline, Now, Time};
 
 /// A step back of this much or more corrects a wrong clock, so even fixed-time jobs follow it.
@@ -265,6 +265,34 @@ impl Plan {
         self.started += 1;
         self.runs += 1;
         Some(slot)
+    }
+
+    /// Does `poll` and `start` for the usual run of an interval, which is due and has missed no
+    /// slot, at a fraction of their cost. `None` leaves the plan as it was, for them to decide.
+    #[inline]
+    pub(crate) fn start_on_time(&mut self, now: Time) -> Option<Deadline> {
+        let Kind::Every(period) = self.schedule.0 else {
+            return None;
+        };
+        let is_plain = self.options.as_deref().is_none_or(
+            |Options {
+                 policy, carried, ..
+             }| {
+                let moves_slots =
+                    policy.until.is_some() || policy.jitter.is_some() || carried.is_some();
+                let may_skip = policy.overlap != Overlap::Wait
+                    || matches!(policy.missed, Missed::SkipAfter(_));
+                !(moves_slots || may_skip)
+            },
+        );
+        let is_held = self.paused || self.blocked || self.in_flight() || self.is_spent();
+        let following = self.next + period;
+        let is_on_time = self.clock == Clock::Steady && (self.next..following).contains(&now);
+        (is_plain && is_on_time && !is_held && self.extra == 0).then(|| {
+            self.slot = std::mem::replace(&mut self.next, following);
+            (self.started, self.runs) = (1, self.runs + 1);
+            Deadline::steady(self.slot)
+        })
     }
 
     /// A started run has ended, retries and all.

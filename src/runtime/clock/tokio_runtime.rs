@@ -32,6 +32,7 @@ impl TokioRuntime {
     }
 
     /// The runtime's time, from whichever thread asks.
+    #[inline]
     pub(crate) fn now(&self) -> Time {
         if self.is_pausable() || MODEL_CHECKED {
             self.pausable_now()
@@ -51,6 +52,7 @@ impl TokioRuntime {
     }
 
     /// The same, more cheaply, for the driver and the runners.
+    #[inline]
     pub(crate) fn now_on_runtime() -> Time {
         tokio::time::Instant::now().into_std().into()
     }

@@ -102,11 +102,16 @@ impl Awaits {
     }
 
     /// The job's ticket has joined the ready queue, or with `None` has left it.
+    #[inline(always)]
     pub(super) fn set_ticket(&mut self, job: u64, ticket: Option<Ticket>) {
         if !self.all.is_empty() {
-            for cell in self.waiters_of(job) {
-                self.set_ticket_of(job, cell, ticket);
-            }
+            self.set_ticket_of_all(job, ticket);
+        }
+    }
+
+    fn set_ticket_of_all(&mut self, job: u64, ticket: Option<Ticket>) {
+        for cell in self.waiters_of(job) {
+            self.set_ticket_of(job, cell, ticket);
         }
     }
 
@@ -126,6 +131,7 @@ impl Awaits {
     }
 
     /// The task has been polled, or has got its permit back.
+    #[inline(always)]
     pub(super) fn recheck(&mut self, cell: CellId) {
         if !self.all.is_empty() && self.first_due(cell, Id::FIRST).is_some() {
             self.unchecked.insert(cell);

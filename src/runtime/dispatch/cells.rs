@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 
 use tokio::sync::Semaphore;
 
-use super::ticket::GroupId;
+use super::ticket::{GroupId, Ticket};
 use crate::runtime::CellId;
 use crate::runtime::current::TaskId;
 use crate::runtime::task::{CellContents, StopCause};
@@ -74,6 +74,8 @@ pub(crate) struct Checkout {
     pub(crate) id: TaskId,
     /// `None` if the cell is new.
     pub(crate) contents: Option<Box<CellContents>>,
+    /// The job to start. `None` if the cell has its task already.
+    pub(crate) ticket: Option<Ticket>,
     pub(crate) abort: Option<StopCause>,
 }
 
@@ -113,6 +115,11 @@ impl Cells {
         self.woken.len()
     }
 
+    #[inline(always)]
+    pub(super) fn has_free_permit(&self) -> bool {
+        !self.idle.is_empty() || self.permits.available_permits() > 0
+    }
+
     pub(super) fn free_permits(&self) -> usize {
         self.idle.len() + self.permits.available_permits()
     }
@@ -128,19 +135,20 @@ impl Cells {
     }
 
     /// Takes a free permit for a new task.
-    pub(super) fn start(&mut self, job: u64, group: Option<GroupId>) -> Checkout {
+    #[inline(always)]
+    pub(super) fn start(&mut self, ticket: Ticket, group: Option<GroupId>) -> Checkout {
         let id = self.idle.pop().unwrap_or_else(|| {
             let permit = self.permits.try_acquire();
             permit.expect("a permit is free").forget();
             self.add()
         });
-        self.occupy(id, job, group)
+        self.occupy(id, ticket, group)
     }
 
     /// Starts a task on the permit of `waiter`, and perhaps on the share of another task.
     pub(super) fn start_on_loan(
         &mut self,
-        job: u64,
+        ticket: Ticket,
         group: Option<GroupId>,
         waiter: CellId,
         share_lender: Option<CellId>,
@@ -153,7 +161,7 @@ impl Cells {
                 debug_assert!(earlier.is_none());
             }
         }
-        self.occupy(id, job, group)
+        self.occupy(id, ticket, group)
     }
 
     fn add(&mut self) -> CellId {
@@ -169,20 +177,22 @@ impl Cells {
         })
     }
 
-    fn occupy(&mut self, id: CellId, job: u64, group: Option<GroupId>) -> Checkout {
+    #[inline(always)]
+    fn occupy(&mut self, id: CellId, ticket: Ticket, group: Option<GroupId>) -> Checkout {
         self.started += 1;
         let cell = &mut self.cells[id];
         debug_assert_eq!(cell.state, CellState::Idle);
-        (cell.serial, cell.job, cell.group, cell.abort) = (self.started, job, group, None);
-        check_out(id, cell)
+        (cell.serial, cell.job, cell.group, cell.abort) = (self.started, ticket.job(), group, None);
+        check_out(id, cell, Some(ticket))
     }
 
+    #[inline(always)]
     pub(super) fn next_woken(&mut self) -> Option<Checkout> {
         let id = self.woken.pop_front()?;
         let cell = &mut self.cells[id];
         debug_assert_eq!(cell.state, CellState::Woken);
         cell.polls += 1;
-        Some(check_out(id, cell))
+        Some(check_out(id, cell, None))
     }
 
     /// Returns whether the cell has joined the queue. `id` may be stale.
@@ -214,6 +224,7 @@ impl Cells {
     }
 
     /// The task has returned `Pending`.
+    #[inline]
     pub(super) fn suspend(&mut self, id: CellId, contents: Box<CellContents>) {
         let cell = &mut self.cells[id];
         cell.contents = Some(contents);
@@ -222,11 +233,22 @@ impl Cells {
         }
     }
 
-    /// The task has ended, or was not there to start.
-    pub(super) fn finish(&mut self, id: CellId, contents: Box<CellContents>) -> Freed {
-        debug_assert!(contents.running.is_none());
+    /// The task has ended, or was not there to start. `None` if that has freed only its permit.
+    #[inline(always)]
+    pub(super) fn finish(&mut self, id: CellId, contents: Box<CellContents>) -> Option<Freed> {
+        debug_assert!(contents.task.is_none());
         let cell = &mut self.cells[id];
         (cell.state, cell.contents) = (CellState::Idle, Some(contents));
+        let Loan { lender, borrower } = cell.loans[Resource::Permit as usize];
+        if cell.group.is_none() && lender.is_none() && borrower.is_none() {
+            self.idle.push(id);
+            return None;
+        }
+        Some(self.finish_with_loans(id))
+    }
+
+    fn finish_with_loans(&mut self, id: CellId) -> Freed {
+        let cell = &mut self.cells[id];
         let (group, loans) = (cell.group, std::mem::take(&mut cell.loans));
         let [frees_permit, frees_share] = [Resource::Permit, Resource::Share]
             .map(|resource| self.leave(loans[resource as usize], resource));
@@ -278,7 +300,8 @@ impl Cells {
     }
 }
 
-fn check_out(id: CellId, cell: &mut Cell) -> Checkout {
+#[inline(always)]
+fn check_out(id: CellId, cell: &mut Cell, ticket: Option<Ticket>) -> Checkout {
     cell.state = CellState::Polling;
     Checkout {
         id: TaskId {
@@ -286,6 +309,7 @@ fn check_out(id: CellId, cell: &mut Cell) -> Checkout {
             serial: cell.serial,
         },
         contents: cell.contents.take(),
+        ticket,
         abort: cell.abort,
     }
 }

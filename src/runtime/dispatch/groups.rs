@@ -269,6 +269,7 @@ impl Groups {
     }
 
     /// The ticket that goes next among the groups, and the turn of its group.
+    #[inline(always)]
     pub(super) fn first(&self) -> Option<(Turn, &Ticket)> {
         if self.turns.is_empty() {
             return None;

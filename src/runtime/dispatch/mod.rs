@@ -18,7 +18,8 @@ use std::task::Waker;
 
 pub(super) use cells::Checkout;
 pub(crate) use groups::{GroupKind, GroupSnapshot};
-pub(super) use runners::{AfterSlice, Polled, Work};
+pub(super) use runners::AfterSlice;
+pub(super) use scaler::Pace;
 pub(super) use ticket::{EntryKind, GroupId, Lane, Ticket};
 pub(super) use turn::Collected;
 
@@ -82,6 +83,7 @@ impl Dispatch {
         }
     }
 
+    #[inline(always)]
     pub(super) fn take_wakeups(&mut self) -> Option<Wakeups> {
         self.wakeups.as_ref()?;
         self.wakeups.take()
@@ -221,11 +223,13 @@ impl Dispatch {
     }
 
     /// The ticket that would start next, if the gate lets it.
+    #[inline(always)]
     fn next_start(&self) -> Option<&Ticket> {
         let first = self.ready.first()?;
-        (!self.is_paused && self.cells.free_permits() > 0).then_some(first)
+        (!self.is_paused && self.cells.has_free_permit()).then_some(first)
     }
 
+    #[inline(always)]
     fn may_start(&self) -> bool {
         self.next_start().is_some_and(|first| first.key < self.gate)
     }

@@ -25,6 +25,7 @@ impl DeadlineQueue {
         self.in_order.len() - self.removed + self.out_of_order.len()
     }
 
+    #[inline]
     pub(super) fn push(&mut self, ticket: Ticket) {
         match self.in_order.back() {
             Some(last) if last.key >= ticket.key => _ = self.out_of_order.insert(ticket),
@@ -44,10 +45,17 @@ impl DeadlineQueue {
         sorted.shrink_to(KEPT_CAPACITY);
     }
 
+    #[inline(always)]
     pub(super) fn first(&self) -> Option<&Ticket> {
         self.first_if_out_of_order().or(self.in_order.front())
     }
 
+    /// In order, but without the few that came out of order.
+    pub(super) fn upcoming(&self) -> impl Iterator<Item = &Ticket> {
+        (self.in_order.iter()).take_while(|ticket| ticket.shard != REMOVED)
+    }
+
+    #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<Ticket> {
         if self.first_if_out_of_order().is_some() {
             return self.out_of_order.pop_first();
@@ -59,6 +67,7 @@ impl DeadlineQueue {
         first
     }
 
+    #[inline(always)]
     fn first_if_out_of_order(&self) -> Option<&Ticket> {
         if self.out_of_order.is_empty() {
             return None;

@@ -58,16 +58,23 @@ impl ReadyQueue {
     }
 
     /// The ticket that goes next.
+    #[inline(always)]
     pub(super) fn first(&self) -> Option<&Ticket> {
         self.first_of_groups().or_else(|| self.default.first())
     }
 
+    pub(super) fn upcoming(&self) -> impl Iterator<Item = &Ticket> {
+        self.default.upcoming()
+    }
+
+    #[inline(always)]
     fn first_of_groups(&self) -> Option<&Ticket> {
         let (turn, ticket) = self.groups.first()?;
         (turn < self.default_turn || self.default.len() == 0).then_some(ticket)
     }
 
     /// Takes the ticket that goes next. Also returns the group that must be told of its end.
+    #[inline(always)]
     pub(super) fn pop(&mut self, now: impl FnOnce() -> Time) -> Option<(Ticket, Option<GroupId>)> {
         if let Some(&ticket) = self.first_of_groups() {
             self.groups.start(&ticket, true, now);

@@ -1,28 +1,11 @@
 //! The dispatch as a runner uses it.
 
 use std::task::Waker;
-use std::time::Duration;
 
-use super::{Checkout, Dispatch, Help, Lane, Ticket};
+use super::{Checkout, Dispatch, Help, Lane, Pace, Ticket};
 use crate::runtime::task::CellContents;
 use crate::runtime::{CellId, TokioRuntime};
 use crate::time::Time;
-
-/// One poll for a runner to make.
-pub(crate) struct Work {
-    pub(crate) checkout: Checkout,
-    /// The job to start. `None` if the cell has its task already.
-    pub(crate) ticket: Option<Ticket>,
-    /// About how many more jobs wait for a runner.
-    pub(crate) backlog: usize,
-    pub(crate) has_seen_blocking: bool,
-}
-
-/// A cell on its way back from a runner. It has no task in it if that has ended.
-pub(crate) struct Polled {
-    pub(crate) cell: CellId,
-    pub(crate) contents: Box<CellContents>,
-}
 
 /// What a runner does after a slice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,95 +27,98 @@ impl Dispatch {
         self.scaler.on_slice_start(!is_uncalled);
     }
 
-    pub(crate) fn next_work(&mut self) -> Option<Work> {
-        let starts_first = self.resumed_last && self.may_start();
-        let woken = (!starts_first).then(|| self.cells.next_woken()).flatten();
-        self.resumed_last = woken.is_some();
-        let (checkout, ticket) = match woken {
-            Some(checkout) => (checkout, None),
-            None => {
-                let (checkout, ticket) = self.start_next().or_else(|| self.start_awaited())?;
-                self.awaits.set_ticket(ticket.job(), None);
-                if ticket.lane != Lane::DEFAULT {
-                    self.follow_rates();
-                }
-                (checkout, Some(ticket))
-            }
+    /// The next cell to poll.
+    #[inline(always)]
+    pub(crate) fn next_work(&mut self) -> Option<Checkout> {
+        let resumes = self.cells.woken() > 0 && !(self.resumed_last && self.may_start());
+        self.resumed_last = resumes;
+        let checkout = if resumes {
+            self.cells.next_woken()?
+        } else if self.may_start() {
+            let (ticket, group) = self.ready.pop(now)?;
+            self.note_start(&ticket);
+            self.cells.start(ticket, group)
+        } else {
+            self.start_awaited()?
         };
-        if !self.driver.in_turn && self.is_gated() {
-            self.wake_driver();
+        if self.scaler.on_poll() {
+            self.cover_poll();
         }
-        let help = self.scaler.on_poll(self.has_work());
-        self.call(help);
-        if help.runner {
-            self.wakeups.get_or_insert_default().must_be_stealable = true;
-        }
-        Some(Work {
-            checkout,
-            ticket,
-            backlog: self.cells.woken() + self.ready.len(),
-            has_seen_blocking: self.scaler.has_seen_blocking(),
-        })
+        Some(checkout)
     }
 
-    fn start_next(&mut self) -> Option<(Checkout, Ticket)> {
-        if !self.may_start() {
-            return None;
+    /// Sees to it that the work that is left is not stuck behind the poll that begins now.
+    fn cover_poll(&mut self) {
+        if self.has_work() || self.is_gated() {
+            let help = self.scaler.on_work_left();
+            self.call(help);
+            if help.runner {
+                self.wakeups.get_or_insert_default().must_be_stealable = true;
+            }
         }
-        let (ticket, group) = self.ready.pop(now)?;
-        Some((self.cells.start(ticket.job(), group), ticket))
     }
 
-    fn start_awaited(&mut self) -> Option<(Checkout, Ticket)> {
+    /// About how many jobs wait for a runner.
+    pub(crate) fn backlog(&self) -> usize {
+        self.cells.woken() + self.ready.len()
+    }
+
+    /// Tickets that will probably start next.
+    pub(crate) fn upcoming(&self) -> impl Iterator<Item = &Ticket> {
+        self.ready.upcoming()
+    }
+
+    pub(crate) fn has_seen_blocking(&self) -> bool {
+        self.scaler.has_seen_blocking()
+    }
+
+    fn start_awaited(&mut self) -> Option<Checkout> {
         while self.may_lend() {
             let grant = self.awaits.next_grant(&self.cells, &self.ready.groups)?;
-            let (ticket, job) = (grant.ticket, grant.ticket.job());
-            match self.ready.take(&ticket, now) {
-                Some(group) => {
-                    let cells = &mut self.cells;
-                    let checkout =
-                        cells.start_on_loan(job, group, grant.waiter, grant.share_lender);
-                    return Some((checkout, ticket));
-                }
-                // A runner has the ticket already, or the driver is about to bring it.
-                None => self.awaits.set_ticket(job, None),
+            let taken = self.ready.take(&grant.ticket, now);
+            self.note_start(&grant.ticket);
+            // If the ticket is not there, a runner has it already or the driver is about to bring it.
+            if let Some(group) = taken {
+                return Some(self.cells.start_on_loan(
+                    grant.ticket,
+                    group,
+                    grant.waiter,
+                    grant.share_lender,
+                ));
             }
         }
         None
     }
 
-    /// A start may have set a group's timer.
-    fn follow_rates(&mut self) {
-        if self.driver.would_miss(self.ready.groups.next_timer()) {
+    #[inline(always)]
+    fn note_start(&mut self, ticket: &Ticket) {
+        self.awaits.set_ticket(ticket.job(), None);
+        // The start may have set its group's timer.
+        if ticket.lane != Lane::DEFAULT && self.driver.would_miss(self.ready.groups.next_timer()) {
             self.wake_driver();
         }
     }
 
-    pub(crate) fn put_back(&mut self, Polled { cell, contents }: Polled) {
-        if contents.running.is_some() {
+    /// Takes back a cell that has been polled. It has no task in it if that has ended.
+    #[inline(always)]
+    pub(crate) fn put_back(&mut self, cell: CellId, contents: Box<CellContents>) {
+        if contents.task.is_some() {
             self.cells.suspend(cell, contents);
             return self.awaits.recheck(cell);
         }
-        let is_grouped = self.cells.cell(cell).group.is_some();
-        let freed = self.cells.finish(cell, contents);
-        if let Some(group) = freed.share {
-            self.ready.groups.finish(group);
-        }
-        if is_grouped {
+        if let Some(freed) = self.cells.finish(cell, contents) {
+            if let Some(group) = freed.share {
+                self.ready.groups.finish(group);
+            }
+            if let Some(lender) = freed.lender {
+                self.awaits.recheck(lender);
+            }
             self.awaits.recheck_blocked();
-        }
-        if let Some(lender) = freed.lender {
-            self.awaits.recheck(lender);
         }
     }
 
-    pub(crate) fn end_slice(
-        &mut self,
-        polls: u32,
-        elapsed: Duration,
-        runner: &Waker,
-    ) -> AfterSlice {
-        if (self.scaler).on_slice_end(polls, elapsed, self.has_work()) {
+    pub(crate) fn end_slice(&mut self, pace: Pace, runner: &Waker) -> AfterSlice {
+        if self.scaler.on_slice_end(pace, self.has_work()) {
             return AfterSlice::Yield;
         }
         // What is left is for the other runners, and must not be stuck behind them unwatched.
@@ -142,7 +128,7 @@ impl Dispatch {
         } else if !self.driver.in_turn && self.is_gated() {
             self.wake_driver();
         }
-        if polls > 0 {
+        if pace.polls > 0 {
             self.report_calm();
         }
         self.ready.shrink();

@@ -18,6 +18,9 @@ use crate::time::Time;
 /// Polls that are quicker than this on average gain nothing from a second runner.
 const QUICK_POLL: Duration = Duration::from_micros(2);
 
+/// The driver steps in only if polls take this long on average. Runners notice the rest themselves.
+const STUCK_POLL: Duration = Duration::from_micros(20);
+
 /// What a runner is allowed on top of that, for waking up with a cold cache.
 const START_UP: Duration = Duration::from_micros(30);
 
@@ -31,6 +34,15 @@ const BLOCKED_SLICE: Duration = Duration::from_millis(10);
 /// in a row. That covers a quiet scheduler fully, and costs a busy one next to nothing.
 const LONE_INTERVAL: Duration = Duration::from_millis(50);
 const LONE_BURST: u32 = 64;
+
+/// What a runner has measured in one slice.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pace {
+    pub(crate) polls: u32,
+    pub(crate) elapsed: Duration,
+    /// The mean of a sample, without the time between two polls.
+    pub(crate) typical_poll: Duration,
+}
 
 /// Who must be woken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -97,12 +109,17 @@ impl Scaler {
         Help { runner, driver }
     }
 
-    /// A runner begins a poll, which may take long.
-    pub(super) fn on_poll(&mut self, is_work_left: bool) -> Help {
+    /// A runner begins a poll. Returns whether it matters if work is left behind that.
+    pub(super) fn on_poll(&mut self) -> bool {
         self.polls = self.polls.saturating_add(1);
+        self.is_multi_thread && (self.is_slow || self.watch == Watch::Off)
+    }
+
+    /// Work is left behind a poll that may take long.
+    pub(super) fn on_work_left(&mut self) -> Help {
         Help {
-            runner: self.add_runner_if(is_work_left && self.is_slow),
-            driver: is_work_left && self.request_watch(),
+            runner: self.add_runner_if(self.is_slow),
+            driver: self.request_watch(),
         }
     }
 
@@ -138,12 +155,14 @@ impl Scaler {
         self.active += 1;
     }
 
-    /// A runner stops after `polls` polls in `elapsed`. Returns whether it should come back.
-    pub(super) fn on_slice_end(&mut self, polls: u32, elapsed: Duration, has_work: bool) -> bool {
+    /// A runner stops. Returns whether it should come back.
+    pub(super) fn on_slice_end(&mut self, pace: Pace, has_work: bool) -> bool {
         self.active = self.active.saturating_sub(1);
-        if polls > 0 && self.is_multi_thread {
-            self.is_slow = is_slow(polls, elapsed);
-            self.has_seen_blocking |= elapsed >= BLOCKED_SLICE;
+        if pace.polls > 0 && self.is_multi_thread {
+            // Runners that contend slow each other down, so the slice's own pace is not enough.
+            self.is_slow =
+                pace.typical_poll > QUICK_POLL && pace.elapsed > START_UP + QUICK_POLL * pace.polls;
+            self.has_seen_blocking |= pace.elapsed >= BLOCKED_SLICE;
         }
         let is_spare = self.scheduled > 0 || (self.active > 0 && !self.is_slow);
         let comes_back = has_work && !is_spare;
@@ -163,7 +182,7 @@ impl Scaler {
             Watch::Since(start) => Some(now.since(start)).filter(|&elapsed| elapsed > START_UP),
             Watch::Off | Watch::Requested => None,
         };
-        if runnable > 0 && elapsed.is_some_and(|elapsed| is_slow(polls, elapsed)) {
+        if runnable > 0 && elapsed.is_some_and(|elapsed| elapsed > START_UP + STUCK_POLL * polls) {
             self.is_slow = true;
             // The runners that were on their way may be stuck behind a job too.
             self.scheduled = 0;
@@ -200,10 +219,6 @@ impl Scaler {
         }
         is_allowed || self.has_seen_blocking
     }
-}
-
-fn is_slow(polls: u32, elapsed: Duration) -> bool {
-    elapsed > START_UP + QUICK_POLL * polls
 }
 
 #[cfg(test)]

@@ -44,7 +44,7 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     /// Comes before every real ticket, for the start of a range.
-    pub(super) const MIN: Ticket = Ticket {
+    pub(crate) const MIN: Ticket = Ticket {
         key: Key::MIN,
         id: Id::FIRST,
         shard: 0,

@@ -85,7 +85,7 @@ impl Dispatch {
         (driver.planned, driver.awaits_running) = (wake_at, awaits_running);
         Activity {
             running: self.cells.running(),
-            has_free_permit: self.cells.free_permits() > 0,
+            has_free_permit: self.cells.has_free_permit(),
             has_queued: !self.is_paused && self.ready.len() > 0,
             is_paused: self.is_paused,
             is_unsettled,

@@ -24,6 +24,7 @@ pub(super) fn is_saved() -> bool {
 }
 
 /// Makes the budget full but for one unit. Unless it `is_saved`, it must be full already.
+#[inline]
 pub(super) fn refill(cx: &mut Context<'_>) {
     FULL.with(|full| {
         drop(full.take());

@@ -4,19 +4,18 @@
 //! tied to a runner, and there are about as many runners as workers that have something to do.
 
 mod budget;
+mod poll;
 
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::dispatch::{AfterSlice, Checkout, EntryKind, Polled, Ticket, Work};
-use super::task::{CellContents, Ending, Interruption, RunningTask, StopCause};
-use super::{CellId, CurrentTask, Shard, Shared, TokioRuntime, lifo};
-use crate::observe::{AttemptTrace, Outcome};
+use super::dispatch::{AfterSlice, Checkout, Pace, Ticket};
+use super::task::CellContents;
+use super::{Shard, Shared, TokioRuntime, lifo};
 use crate::sync::MODEL_CHECKED;
 use crate::time::Time;
-use crate::unwind::{self, drop_contained};
 
 /// How long a runner keeps its worker from the application's other tasks.
 const SLICE: Duration = Duration::from_micros(500);
@@ -29,7 +28,10 @@ const POLLS_PER_CHECK: u32 = 32;
 
 /// Among this few jobs, a plain task that one has woken is released before the next is polled. In
 /// a flood that would double the cost, so the task waits for the end of the slice.
-const FEW: usize = 8;
+const FEW: u32 = 8;
+
+/// How many jobs are read into the cache at a time.
+const PREFETCHED: usize = 32;
 
 /// The shards of a scheduler, in the order of their numbers. There is at least one.
 pub(super) type Shards = Arc<[Arc<Shard>]>;
@@ -72,111 +74,95 @@ struct Runner<'a> {
     shards: &'a [Arc<Shard>],
 }
 
+/// A runner's polls from one time that Tokio polls it to the next.
+struct Slice {
+    began: Time,
+    polls: u32,
+    /// The time that some of the polls took, and their number.
+    sampled: (Duration, u32),
+    /// How many more jobs can start before it is time to prefetch again.
+    prefetched: usize,
+}
+
+impl Slice {
+    /// Whether the poll with this number is timed, and the length of the slice checked after it.
+    fn is_sampled(number: u32) -> bool {
+        number.is_power_of_two() || number % POLLS_PER_CHECK == 0
+    }
+
+    fn pace(&self) -> Pace {
+        Pace {
+            polls: self.polls,
+            elapsed: TokioRuntime::now_on_runtime().since(self.began),
+            typical_poll: (self.sampled.0.checked_div(self.sampled.1)).unwrap_or_default(),
+        }
+    }
+}
+
 impl Runner<'_> {
     fn run_slice(&self, previous: AfterSlice, cx: &mut Context<'_>) -> AfterSlice {
-        let (runtime, began) = (self.shared.runtime(), TokioRuntime::now_on_runtime());
-        let elapsed = || TokioRuntime::now_on_runtime().since(began);
+        let runtime = self.shared.runtime();
         let is_short = runtime.workers == 1 || self.shared.observers.has_listeners();
         let deferral = lifo::Deferral::begin();
-        let (mut polls, mut polled, mut may_have_woken) = (0_u32, None, false);
-        loop {
-            let is_checked = polls.is_power_of_two() || (polls > 0 && polls % POLLS_PER_CHECK == 0);
-            let is_over = is_checked && ((is_short && polls >= SHORT_SLICE) || elapsed() >= SLICE);
-            let next = self.shared.dispatch(|dispatch| {
-                match polled.take() {
-                    Some(polled) => dispatch.put_back(polled),
-                    None => dispatch.begin_slice(previous),
-                }
-                let work = (!is_over).then(|| dispatch.next_work()).flatten();
-                work.ok_or_else(|| dispatch.end_slice(polls, elapsed(), cx.waker()))
-            });
-            let work = match next {
-                Ok(work) => work,
-                Err(after) => return after,
-            };
-            let is_among_few = work.backlog < FEW && (may_have_woken || work.has_seen_blocking);
-            deferral.settle(
-                runtime,
-                is_among_few && (1..=FEW).contains(&(polls as usize)),
-            );
+        let mut slice = Slice {
+            began: TokioRuntime::now_on_runtime(),
+            polls: 0,
+            sampled: (Duration::ZERO, 0),
+            prefetched: 0,
+        };
+        let (mut may_have_woken, mut is_over) = (false, false);
+        let mut dispatch = self.shared.lock_dispatch();
+        dispatch.begin_slice(previous);
+        while !is_over && let Some(mut checkout) = dispatch.next_work() {
+            let is_among_few = (1..=FEW).contains(&slice.polls)
+                && (may_have_woken || dispatch.has_seen_blocking())
+                && dispatch.backlog() < FEW as usize;
+            let may_prefetch = slice.prefetched == 0 && dispatch.backlog() >= FEW as usize;
+            self.shared.unlock_dispatch(dispatch);
+            deferral.settle(runtime, is_among_few);
             budget::refill(cx);
-            let done;
-            (done, may_have_woken) = self.poll(work, began);
-            (polled, polls) = (Some(done), polls.saturating_add(1));
-        }
-    }
 
-    /// Starts or resumes a task. Also returns whether it is likely to have woken a plain task.
-    fn poll(&self, work: Work, slice_began: Time) -> (Polled, bool) {
-        let Checkout {
-            id,
-            contents,
-            abort,
-        } = work.checkout;
-        let mut contents = contents.unwrap_or_else(|| {
-            let waker = self.shared.cell_waker(id.cell);
-            Box::new(CellContents {
-                waker,
-                running: None,
-            })
-        });
-        let CellContents { waker, running } = &mut *contents;
-        if let Some(ticket) = &work.ticket {
-            *running = self.start(ticket, id.cell, slice_began);
-        }
-        let current = CurrentTask::new(self.shared.address(), id, waker);
-        let may_have_woken = match running
-            .as_mut()
-            .map(|task| task.poll(current, waker, abort))
-        {
-            Some(Poll::Ready(result)) => running.take().is_some_and(|task| self.end(task, result)),
-            Some(Poll::Pending) => true,
-            None => false,
-        };
-        let cell = id.cell;
-        (Polled { cell, contents }, may_have_woken)
-    }
-
-    fn start(&self, ticket: &Ticket, cell: CellId, slice_began: Time) -> Option<RunningTask> {
-        let (task, group) = self.shards[usize::from(ticket.shard)].start(ticket, cell)?;
-        let mut trace = AttemptTrace::new(group, ticket.key, slice_began);
-        trace.start(
-            &self.shared.observers,
-            || task.label(),
-            TokioRuntime::now_on_runtime,
-        );
-        Some(RunningTask {
-            trace,
-            task,
-            entry: (ticket.kind == EntryKind::OneShot).then_some((ticket.shard, ticket.id)),
-            is_aborted: false,
-        })
-    }
-
-    /// Returns whether that woke whoever awaits the task.
-    fn end(&self, running: RunningTask, result: Result<Outcome, Interruption>) -> bool {
-        let RunningTask {
-            task,
-            mut trace,
-            entry,
-            ..
-        } = running;
-        let (outcome, ending) = match result {
-            Ok(outcome) => (outcome, None),
-            Err(Interruption::Stopped(cause)) => (Outcome::Aborted, Some(Ending::Stopped(cause))),
-            Err(Interruption::Panicked(panic)) => {
-                let outcome = Outcome::Panicked(unwind::message(&panic).into());
-                (outcome, Some(Ending::Panicked(panic)))
+            let cell = checkout.id.cell;
+            let new = || CellContents::new(self.shared.cell_waker(cell));
+            let mut contents = checkout.contents.take().unwrap_or_else(new);
+            if let Some(ticket) = &checkout.ticket {
+                slice.prefetched = match may_prefetch {
+                    true => self.prefetch().max(FEW as usize),
+                    false => slice.prefetched.saturating_sub(1),
+                };
+                self.start(ticket, cell, &mut contents, slice.began);
             }
-        };
-        let now = || self.shared.runtime().now();
-        trace.end(&self.shared.observers, || task.label(), &outcome, now);
-        let Some((shard, id)) = entry else {
-            task.end(outcome);
-            drop_contained((task, ending));
-            return false;
-        };
-        self.shards[usize::from(shard)].finish(id, &outcome, ending.unwrap_or(Ending::Done(task)))
+            slice.polls = slice.polls.saturating_add(1);
+            let before = Slice::is_sampled(slice.polls).then(TokioRuntime::now_on_runtime);
+            may_have_woken = self.poll(&checkout, &mut contents);
+            if let Some(before) = before {
+                let now = TokioRuntime::now_on_runtime();
+                slice.sampled = (slice.sampled.0 + now.since(before), slice.sampled.1 + 1);
+                is_over = now >= slice.began + SLICE || (is_short && slice.polls >= SHORT_SLICE);
+            }
+            dispatch = self.shared.lock_dispatch();
+            dispatch.put_back(cell, contents);
+        }
+        let after = dispatch.end_slice(slice.pace(), cx.waker());
+        self.shared.unlock_dispatch(dispatch);
+        after
+    }
+
+    /// Reads the next few jobs into the cache, and counts them. Read together, their misses overlap.
+    /// One by one, the locks between them would keep them apart, and be most of the cost of a run.
+    fn prefetch(&self) -> usize {
+        let (mut tickets, mut count) = ([Ticket::MIN; PREFETCHED], 0);
+        self.shared.dispatch(|dispatch| {
+            for (place, ticket) in tickets.iter_mut().zip(dispatch.upcoming()) {
+                (*place, count) = (*ticket, count + 1);
+            }
+        });
+        let tickets = &mut tickets[..count];
+        tickets.sort_unstable_by_key(|ticket| ticket.shard);
+        for tickets in tickets.chunk_by(|one, other| one.shard == other.shard) {
+            self.shards[usize::from(tickets[0].shard)].prefetch(tickets);
+        }
+        count
     }
 }
 
@@ -187,12 +173,8 @@ impl Drop for Runner<'_> {
         };
         for Checkout { id, contents, .. } in abandoned {
             let mut contents = contents.expect("a cell that has been polled has contents");
-            if let Some(mut running) = contents.running.take() {
-                let why = running.discard(Interruption::Stopped(StopCause::Shutdown));
-                self.end(running, Err(why));
-            }
-            let cell = id.cell;
-            (self.shared).dispatch(|dispatch| dispatch.put_back(Polled { cell, contents }));
+            self.abandon(&mut contents);
+            (self.shared).dispatch(|dispatch| dispatch.put_back(id.cell, contents));
         }
         self.shared.dispatch(|dispatch| dispatch.free_cells());
     }

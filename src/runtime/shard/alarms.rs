@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::table::{Entry, Owner, Payload, Stage};
+use super::table::{Entry, Flags, Payload, Stage};
 use super::{Phase, Shard};
 use crate::observe::Outcome;
 use crate::runtime::dispatch::EntryKind;
@@ -38,7 +38,11 @@ impl Shard {
         let mut state = self.lock();
         // An alarm for the driver belongs to a job that has been let in already.
         let is_allowed = state.phase == Phase::Open || fired_by == FiredBy::Driver;
-        let entry = Entry::new(sequence, Owner::Alarm(fired_by), owner);
+        let flags = match fired_by {
+            FiredBy::Runner => Flags::default(),
+            FiredBy::Driver => Flags::FOR_DRIVER,
+        };
+        let entry = Entry::new(sequence, flags, owner);
         is_allowed.then(|| state.alarms.entries.insert(entry))
     }
 
@@ -74,6 +78,7 @@ impl Shard {
 
     /// Counts the end of what `Alarm::start` began, which has no outcome if it started nothing.
     /// `next` sets the alarm under the same lock.
+    #[inline(always)]
     pub(crate) fn end_attempt(
         &self,
         membership: Option<&Membership>,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 
 use super::one_shots::OneShot;
-use super::table::{Entry, Owner, Stage};
+use super::table::{Entry, Flags, Stage};
 use super::{Phase, Shard, StopMode};
 use crate::runtime::task::{self, Ending, StopCause};
 use crate::runtime::{BoxedTask, JobError, Membership};
@@ -56,7 +56,7 @@ impl RawJoinHandle {
         let sequence = shard.shared.sequence.next(&mut state.numbers);
         let id = if state.phase == Phase::Open {
             let table = &mut state.one_shots;
-            let entry = Entry::new(sequence, Owner::Handle, payload);
+            let entry = Entry::new(sequence, Flags::HAS_HANDLE, payload);
             let id = table.entries.insert(entry);
             table.note_time(now);
             table.schedule(id, when, &shard.shared);
@@ -175,7 +175,7 @@ impl RawJoinHandle {
                 drop_contained(entry);
             }
         } else {
-            entry.owner = Owner::Nobody;
+            entry.flags.remove(Flags::HAS_HANDLE);
             let _joiner = entry.take_joiner(&self.shard.shared);
             drop(state);
         }

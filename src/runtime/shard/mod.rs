@@ -14,13 +14,13 @@ pub(super) use table::DueBatch;
 
 use super::dispatch::{EntryKind, GroupId, Ticket};
 use super::task::{Ending, StopCause};
-use super::{Alarm, BoxedTask, CellId, FiredBy, Membership, Shared, TokioRuntime};
+use super::{Alarm, BoxedTask, CellId, Membership, Shared, TokioRuntime};
 use crate::observe::{Outcome, Stats};
 use crate::sync::{Mutex, Padded};
 use crate::time::Now;
 use crate::wheel::Id;
 use one_shots::OneShots;
-use table::{Owner, Payload, Stage, Table};
+use table::{Flags, Stage, Table};
 
 /// How far a scheduler is through its life. It only moves forward.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,6 +67,7 @@ impl Shard {
         Shard { shared, state }
     }
 
+    #[inline(always)]
     fn lock(&self) -> impl DerefMut<Target = ShardState> {
         self.state.0.lock()
     }
@@ -98,13 +99,15 @@ impl Shard {
         batch.alarms += state.alarms.entries.len();
     }
 
-    /// The task for a ticket, and the group of a one-shot. `None` if the ticket is out of date, the
-    /// scheduler has shut down, or an alarm has nothing to start.
+    /// The task for a ticket. `None` if the ticket is out of date, the scheduler has shut down, or
+    /// an alarm has nothing to start. A one-shot that has a group tells `on_group` its name.
+    #[inline(always)]
     pub(super) fn start(
         &self,
         ticket: &Ticket,
         cell: CellId,
-    ) -> Option<(BoxedTask, Option<Arc<str>>)> {
+        on_group: impl FnOnce(&Arc<str>),
+    ) -> Option<BoxedTask> {
         let mut state = self.lock();
         if state.phase == Phase::Closed {
             return None;
@@ -114,20 +117,25 @@ impl Shard {
             entry.stage = Stage::Unset;
             let owner = Arc::clone(&entry.payload);
             drop(state);
-            return Some((owner.start(cell, TokioRuntime::now_on_runtime())?, None));
+            return owner.start(cell, TokioRuntime::now_on_runtime());
         }
         let entry = state.one_shots.start(ticket)?;
         entry.stage = Stage::Running;
         entry.link.stash(cell);
-        let group = entry
-            .payload
-            .membership()
-            .and_then(Membership::group_name)
-            .cloned();
-        Some((entry.payload.take_task()?, group))
+        if let Some(name) = entry.membership().and_then(Membership::group_name) {
+            on_group(name);
+        }
+        entry.payload.take_task()
+    }
+
+    pub(super) fn prefetch(&self, tickets: &[Ticket]) {
+        let state = self.lock();
+        state.one_shots.prefetch(tickets);
+        state.alarms.prefetch(tickets);
     }
 
     /// Ends a one-shot that was started. Returns whether that woke whoever awaits it.
+    #[inline(always)]
     pub(super) fn finish(&self, id: Id, outcome: &Outcome, ending: Ending) -> bool {
         let after_end = (self.lock().one_shots).finish(id, outcome, ending, &self.shared);
         after_end.run()
@@ -146,7 +154,7 @@ impl Shard {
         let state = self.lock();
         let entries = state.alarms.entries.chunk(index)?;
         // Each owner has exactly one alarm of this kind.
-        let entries = entries.filter(|(_, entry)| entry.owner == Owner::Alarm(FiredBy::Runner));
+        let entries = entries.filter(|(_, entry)| !entry.flags.has(Flags::FOR_DRIVER));
         Some(
             entries
                 .map(|(_, entry)| Arc::clone(&entry.payload))
@@ -165,7 +173,7 @@ impl Shard {
             let table = &mut self.lock().one_shots;
             let chosen = table.entries.chunk(index)?.filter(|(_, entry)| {
                 let is_live = entry.stage.is_scheduled() || entry.stage == Stage::Running;
-                let own = Membership::lane(entry.payload.membership()).group;
+                let own = Membership::lane(entry.membership()).group;
                 is_live && group.is_none_or(|group| group == own)
             });
             let ids = Vec::from_iter(chosen.map(|(id, _)| id)).into_iter();

@@ -12,7 +12,7 @@
 use std::task::Waker;
 
 use super::StopMode;
-use super::table::{Entry, Owner, Payload, Stage, Table, count};
+use super::table::{Entry, Flags, Payload, Stage, Table};
 use crate::observe::Outcome;
 use crate::runtime::dispatch::EntryKind;
 use crate::runtime::task::{Ending, StopCause};
@@ -53,6 +53,7 @@ impl OneShot {
         payload
     }
 
+    #[inline(always)]
     pub(super) fn take_task(&mut self) -> Option<BoxedTask> {
         if let OneShot::Other(extra) = self {
             return extra.as_mut()?.task.take();
@@ -112,6 +113,7 @@ impl Payload for OneShot {
 
 impl Entry<OneShot> {
     /// Nobody awaits the handle any more. Returns the waker, to drop or wake outside the lock.
+    #[inline(always)]
     pub(super) fn take_joiner(&mut self, shared: &Shared) -> Option<Waker> {
         let job = self.sequence();
         let extra = self.payload.extra()?;
@@ -132,6 +134,7 @@ pub(super) enum AfterEnd {
 
 impl AfterEnd {
     /// Returns whether a joiner was woken.
+    #[inline(always)]
     pub(super) fn run(self) -> bool {
         match self {
             AfterEnd::Wake(joiner) => joiner.map(|joiner| shield(|| joiner.wake())).is_some(),
@@ -146,7 +149,7 @@ impl AfterEnd {
 impl OneShots {
     /// Adds an entry that only carries an ending to its handle. `settle` must follow.
     pub(super) fn insert_dropping(&mut self, sequence: u64) -> Id {
-        let mut entry = Entry::new(sequence, Owner::Handle, OneShot::EMPTY);
+        let mut entry = Entry::new(sequence, Flags::HAS_HANDLE, OneShot::EMPTY);
         entry.stage = Stage::Dropping;
         self.entries.insert(entry)
     }
@@ -163,12 +166,13 @@ impl OneShots {
             }
             return None;
         }
-        count(entry, &mut self.stats, |stats| stats.cancelled += 1);
+        entry.count(&mut self.stats, |stats| stats.cancelled += 1);
         entry.stage = Stage::Dropping;
         entry.payload.take_task()
     }
 
     /// Ends a task that was started.
+    #[inline(always)]
     pub(super) fn finish(
         &mut self,
         id: Id,
@@ -176,15 +180,16 @@ impl OneShots {
         ending: Ending,
         shared: &Shared,
     ) -> AfterEnd {
-        count(&self.entries[id], &mut self.stats, |stats| {
+        self.entries[id].count(&mut self.stats, |stats| {
             stats.count_end(Some(outcome));
         });
         self.settle(id, ending, shared)
     }
 
+    #[inline(always)]
     pub(super) fn settle(&mut self, id: Id, ending: Ending, shared: &Shared) -> AfterEnd {
         let entry = &mut self.entries[id];
-        if entry.owner == Owner::Nobody {
+        if !entry.flags.has(Flags::HAS_HANDLE) {
             self.entries.remove(id);
             return AfterEnd::Drop(ending);
         }

@@ -11,15 +11,12 @@ use std::hint::black_box;
 
 use crate::observe::Stats;
 use crate::runtime::dispatch::{EntryKind, Ticket};
-use crate::runtime::{FiredBy, Membership, Shared};
+use crate::runtime::{Membership, Shared};
 use crate::time::{Clock, Deadline, Now, Time};
 use crate::wheel::{Id, Key, Link, Slab, Wheel};
 
 /// The most timers that one visit cascades ahead of time, which takes some tens of microseconds.
 const CASCADE_BUDGET: usize = 2048;
-
-/// The most entries worth reading ahead: more would not stay in the cache.
-const PREFETCHED: usize = 2048;
 
 /// What has become of an entry. An alarm is only ever in one of the first three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,35 +44,75 @@ impl Stage {
     }
 }
 
-/// Who holds on to an entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Owner {
-    /// A `JobHandle`, which removes the entry when it has the result or is dropped.
-    Handle,
-    /// The entry is removed when its task ends.
-    Nobody,
-    Alarm(FiredBy),
+/// A set of facts about an entry, in the one byte that it has to spare.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Flags(u8);
+
+impl Flags {
+    /// A one-shot whose `JobHandle` will remove the entry. Otherwise the task's end does.
+    pub(super) const HAS_HANDLE: Flags = Flags(1);
+    /// An alarm that is `FiredBy::Driver`.
+    pub(super) const FOR_DRIVER: Flags = Flags(2);
+    /// The payload has a `Membership`. Without this, the payload is not even read.
+    const HAS_MEMBERSHIP: Flags = Flags(4);
+
+    pub(super) fn has(self, flag: Flags) -> bool {
+        self.0 & flag.0 != 0
+    }
+
+    pub(super) fn remove(&mut self, flag: Flags) {
+        self.0 &= !flag.0;
+    }
 }
 
 pub(super) struct Entry<P> {
     pub(super) link: Link,
     pub(super) stage: Stage,
-    pub(super) owner: Owner,
+    pub(super) flags: Flags,
     pub(super) payload: P,
 }
 
-impl<P> Entry<P> {
-    pub(super) fn new(sequence: u64, owner: Owner, payload: P) -> Entry<P> {
+impl<P: Payload> Entry<P> {
+    #[inline(always)]
+    pub(super) fn new(sequence: u64, mut flags: Flags, payload: P) -> Entry<P> {
+        if payload.membership().is_some() {
+            flags.0 |= Flags::HAS_MEMBERSHIP.0;
+        }
         Entry {
             link: Link::new(Key::new(Time::NEVER, sequence)),
             stage: Stage::Unset,
-            owner,
+            flags,
             payload,
         }
     }
 
     pub(super) fn sequence(&self) -> u64 {
         self.link.key().sequence()
+    }
+
+    #[inline(always)]
+    pub(super) fn membership(&self) -> Option<&Membership> {
+        match self.flags.has(Flags::HAS_MEMBERSHIP) {
+            true => self.payload.membership(),
+            false => None,
+        }
+    }
+
+    /// Makes the same change to the shard's counts and to those of the entry's group.
+    #[inline(always)]
+    pub(super) fn count(&self, stats: &mut Stats, change: impl Fn(&mut Stats)) {
+        Membership::count(self.membership(), stats, change);
+    }
+
+    #[inline(always)]
+    fn ticket(&self, id: Id, shard: u8) -> Ticket {
+        Ticket {
+            key: self.link.key(),
+            id,
+            shard,
+            kind: P::KIND,
+            lane: Membership::lane(self.membership()),
+        }
     }
 }
 
@@ -160,7 +197,7 @@ impl<P: Payload> Table<P> {
     /// The entry's ticket, if it is queued.
     pub(super) fn ticket(&self, id: Id) -> Option<Ticket> {
         let entry = self.entries.get(id)?;
-        (entry.stage == Stage::Queued).then(|| ticket_of(entry, id, self.shard))
+        (entry.stage == Stage::Queued).then(|| entry.ticket(id, self.shard))
     }
 
     /// Sets an entry that is `Unset`.
@@ -170,14 +207,14 @@ impl<P: Payload> Table<P> {
         debug_assert_eq!(entry.stage, Stage::Unset);
         entry.link.set_key(Key::new(when.time, entry.sequence()));
         let is_due = when.clock == Clock::Steady && when.time <= self.passed;
-        if is_due && entry.owner != Owner::Alarm(FiredBy::Driver) {
+        if is_due && !entry.flags.has(Flags::FOR_DRIVER) {
             entry.stage = Stage::Queued;
-            count(entry, &mut self.stats, |stats| stats.queued += 1);
-            let ticket = ticket_of(entry, id, self.shard);
+            entry.count(&mut self.stats, |stats| stats.queued += 1);
+            let ticket = entry.ticket(id, self.shard);
             return shared.dispatch(|dispatch| dispatch.push(ticket));
         }
         entry.stage = Stage::Waiting(when.clock);
-        count(entry, &mut self.stats, |stats| stats.waiting += 1);
+        entry.count(&mut self.stats, |stats| stats.waiting += 1);
         let visit = self.wheels[when.clock as usize].insert(&mut self.entries, id);
         if visit < self.announced[when.clock as usize] {
             self.announce(visit, when.clock, shared);
@@ -204,7 +241,7 @@ impl<P: Payload> Table<P> {
         match entry.stage {
             Stage::Waiting(clock) => {
                 entry.stage = Stage::Unset;
-                count(entry, &mut self.stats, |stats| stats.waiting -= 1);
+                entry.count(&mut self.stats, |stats| stats.waiting -= 1);
                 self.wheels[clock as usize].remove(&mut self.entries, id);
                 if self.wheels[clock as usize].len() == 0 {
                     self.tell_watcher(shared);
@@ -212,8 +249,8 @@ impl<P: Payload> Table<P> {
             }
             Stage::Queued => {
                 entry.stage = Stage::Unset;
-                count(entry, &mut self.stats, |stats| stats.queued -= 1);
-                let ticket = ticket_of(entry, id, self.shard);
+                entry.count(&mut self.stats, |stats| stats.queued -= 1);
+                let ticket = entry.ticket(id, self.shard);
                 shared.dispatch(|dispatch| dispatch.withdraw(ticket, self.visited_in));
             }
             _ => return false,
@@ -228,12 +265,13 @@ impl<P: Payload> Table<P> {
     }
 
     /// Counts the ticket's entry as running and returns it, unless the ticket is out of date.
+    #[inline(always)]
     pub(super) fn start(&mut self, ticket: &Ticket) -> Option<&mut Entry<P>> {
         let entry = self.entries.get_mut(ticket.id)?;
         if entry.stage != Stage::Queued || entry.link.key() != ticket.key {
             return None;
         }
-        count(entry, &mut self.stats, |stats| {
+        entry.count(&mut self.stats, |stats| {
             stats.queued -= 1;
             stats.running += 1;
         });
@@ -248,7 +286,6 @@ impl<P: Payload> Table<P> {
     pub(super) fn visit(&mut self, now: Now, turn: u64, is_watched: bool, batch: &mut DueBatch) {
         self.note_time(now.steady);
         (self.visited_in, self.is_watched) = (turn, is_watched);
-        let before = batch.tickets.len();
         for clock in [Clock::Steady, Clock::Wall] {
             let wheel = &mut self.wheels[clock as usize];
             self.announced[clock as usize] = Key::MAX;
@@ -260,13 +297,17 @@ impl<P: Payload> Table<P> {
                     let key = on_steady_clock(entry.link.key(), clock, now);
                     entry.link.set_key(key);
                 }
-                let ticket = bare_ticket(entry, id, self.shard);
-                if entry.owner == Owner::Alarm(FiredBy::Driver) {
+                let ticket = entry.ticket(id, self.shard);
+                if entry.flags.has(Flags::FOR_DRIVER) {
                     entry.stage = Stage::Unset;
-                    count(entry, &mut self.stats, |stats| stats.waiting -= 1);
+                    entry.count(&mut self.stats, |stats| stats.waiting -= 1);
                     batch.to_ring.push(ticket);
                 } else {
                     entry.stage = Stage::Queued;
+                    entry.count(&mut self.stats, |stats| {
+                        stats.waiting -= 1;
+                        stats.queued += 1;
+                    });
                     batch.tickets.push(ticket);
                 }
             });
@@ -275,47 +316,16 @@ impl<P: Payload> Table<P> {
             self.announced[clock as usize] = next;
             batch.next_visit = (batch.next_visit).min(on_steady_clock(next, clock, now).deadline());
         }
-        self.queue(&mut batch.tickets[before..]);
         batch.has_wall_timers |= self.has_wall_timers();
         batch.waiting += self.stats.waiting;
     }
 
-    fn queue(&mut self, tickets: &mut [Ticket]) {
-        // In so short a loop the cache misses overlap. A runner would meet them one by one.
-        let first = tickets.iter().take(PREFETCHED);
-        black_box(first.fold(0, |bits, ticket| {
-            bits | self.entries[ticket.id].payload.prefetch()
-        }));
-        for ticket in tickets {
-            let membership = self.entries[ticket.id].payload.membership();
-            ticket.lane = Membership::lane(membership);
-            Membership::count(membership, &mut self.stats, |stats| {
-                stats.waiting -= 1;
-                stats.queued += 1;
-            });
-        }
-    }
-}
-
-pub(super) fn count<P: Payload>(entry: &Entry<P>, stats: &mut Stats, change: impl Fn(&mut Stats)) {
-    Membership::count(entry.payload.membership(), stats, change);
-}
-
-fn ticket_of<P: Payload>(entry: &Entry<P>, id: Id, shard: u8) -> Ticket {
-    Ticket {
-        lane: Membership::lane(entry.payload.membership()),
-        ..bare_ticket(entry, id, shard)
-    }
-}
-
-/// The ticket but for its lane, which for an alarm takes a read of the job.
-fn bare_ticket<P: Payload>(entry: &Entry<P>, id: Id, shard: u8) -> Ticket {
-    Ticket {
-        key: entry.link.key(),
-        id,
-        shard,
-        kind: P::KIND,
-        lane: Membership::lane(None),
+    /// Reads the entries of these tickets, and then what they point to, into the cache.
+    pub(super) fn prefetch(&self, tickets: &[Ticket]) {
+        let own = tickets.iter().filter(|ticket| ticket.kind == P::KIND);
+        let entries = own.filter_map(|ticket| self.entries.get(ticket.id));
+        black_box(entries.clone().fold(0, |bits, entry| bits | entry.flags.0));
+        black_box(entries.fold(0, |bits, entry| bits | entry.payload.prefetch()));
     }
 }
 
