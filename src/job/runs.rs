@@ -67,10 +67,6 @@ impl Alarm for Job {
     fn membership(&self) -> Option<&Membership> {
         self.membership.as_deref()
     }
-
-    fn prefetch(&self) -> usize {
-        self.sequence as usize | self.work.prefetch()
-    }
 }
 
 impl AttemptOwner for Job {

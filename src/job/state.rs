@@ -13,9 +13,6 @@ use crate::schedule::{Plan, Policy, Schedule};
 use crate::sync::Mutex;
 use crate::time::{Now, Time};
 
-/// The fields that need no lock lie at both ends, so that reading them brings all of it into the
-/// cache ahead of a run.
-#[repr(C)]
 pub(crate) struct Job {
     pub(super) shard: Arc<Shard>,
     /// Unique in its scheduler. It orders this job's runs among others that are due with them.

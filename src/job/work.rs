@@ -42,11 +42,6 @@ impl Work {
         (job.work.make_task)(job, start)
     }
 
-    /// Reads the end of the job's memory, where this lies.
-    pub(super) fn prefetch(&self) -> usize {
-        self.make_task as usize
-    }
-
     /// Frees what the closure has captured, however long the handles live.
     pub(super) fn release(&self) {
         let closure = self.closure.lock().take();

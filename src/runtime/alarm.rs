@@ -30,11 +30,6 @@ pub(crate) trait Alarm: Any + Send + Sync {
 
     /// Its group and priority, which never change. `None` for the defaults.
     fn membership(&self) -> Option<&Membership>;
-
-    /// Reads the memory that `start` will need into the cache.
-    fn prefetch(&self) -> usize {
-        0
-    }
 }
 
 /// A change to the whole scheduler or to a group, which the owners of alarms are told of.

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use pin_project_lite::pin_project;
 
+use crate::cache::Region;
 use crate::observe::{AttemptTrace, Label, Outcome};
 use crate::unwind::{self, Panic};
 use crate::wheel::Id;
@@ -35,11 +36,6 @@ pub(crate) trait Task: Send {
 
     /// Moves the output of a one-shot into `slot`, an `Option` of its type.
     fn take_output(self: Pin<&mut Self>, _slot: &mut dyn Any) {}
-
-    /// Reads the task into the cache.
-    fn prefetch(&self) -> usize {
-        0
-    }
 }
 
 pin_project! {
@@ -78,10 +74,6 @@ where
             *slot = Some(output);
         }
     }
-
-    fn prefetch(&self) -> usize {
-        matches!(self, OneShot::Gone).into()
-    }
 }
 
 /// Why a task is stopped before its end.
@@ -119,6 +111,8 @@ pub(super) struct CellContents {
     pub(super) trace: AttemptTrace,
     /// The shard and the entry of a one-shot. `None` if an alarm made the task.
     pub(super) entry: Option<(u8, Id)>,
+    /// Those of its ticket, which the end of the task needs again.
+    pub(super) regions: [Region; 2],
     /// The task was aborted, but cannot be dropped.
     pub(super) is_aborted: bool,
 }
@@ -130,7 +124,16 @@ impl CellContents {
             task: None,
             trace: AttemptTrace::default(),
             entry: None,
+            regions: [Region::NONE; 2],
             is_aborted: false,
         })
+    }
+
+    /// Fetches what polling and ending the task will need.
+    pub(super) fn prefetch(&self) {
+        if let Some(task) = &self.task {
+            Region::of(&**task).prefetch();
+        }
+        self.regions.into_iter().for_each(Region::prefetch);
     }
 }

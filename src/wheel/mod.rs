@@ -29,8 +29,8 @@ const LEVEL_BITS: usize = 6;
 /// jitter, and timers that land behind the cursor just share its slot.
 const REWIND_TICKS: u64 = 64;
 
-/// How many timers are read into the cache at a time.
-const BATCH: usize = 256;
+/// How many timers ahead a walk through a slot prefetches.
+const LOOKAHEAD: usize = 24;
 
 /// The `level` of a link that is in no wheel.
 const UNLINKED: u8 = u8::MAX;
@@ -178,20 +178,16 @@ impl Wheel {
             }
             self.cursor = self.cursor.max(start);
             let ids = self.levels[level].take(index);
-            for batch in ids.chunks(BATCH) {
-                warm(timers, batch);
-                for &id in batch {
-                    let timer = &mut timers[id];
-                    let link = timer.as_mut();
-                    if link.key() <= due {
-                        link.level = UNLINKED;
-                        self.len -= 1;
-                        on_due(id, timer);
-                    } else {
-                        self.place(link, id);
-                    }
+            for_each_prefetched(timers, ids.iter().copied(), |id, timer| {
+                let link = timer.as_mut();
+                if link.key() <= due {
+                    link.level = UNLINKED;
+                    self.len -= 1;
+                    on_due(id, timer);
+                } else {
+                    self.place(link, id);
                 }
-            }
+            });
             self.levels[level].recycle(index, ids);
         }
         self.cursor = target;
@@ -235,12 +231,9 @@ impl Wheel {
             let ids = self.levels[level].take_last(index_of(current + 1), budget);
             budget -= ids.len();
             // Wholly backwards, so that timers that came in order are still one run for a sort.
-            for batch in ids.rchunks(BATCH) {
-                warm(timers, batch);
-                for &id in batch.iter().rev() {
-                    self.place(timers[id].as_mut(), id);
-                }
-            }
+            for_each_prefetched(timers, ids.iter().copied().rev(), |id, timer| {
+                self.place(timer.as_mut(), id);
+            });
         }
     }
 
@@ -261,12 +254,19 @@ impl Wheel {
     }
 }
 
-/// Reads each timer in a loop so short that the cache misses overlap. It stands in for a prefetch.
-fn warm<T: AsMut<Link>>(timers: &mut Slab<T>, ids: &[Id]) {
-    let levels = ids
-        .iter()
-        .fold(0, |levels, &id| levels | timers[id].as_mut().level);
-    std::hint::black_box(levels);
+/// Each of `ids`, with the timer that comes `LOOKAHEAD` later on its way into the cache.
+#[inline(always)]
+fn for_each_prefetched<T>(
+    timers: &mut Slab<T>,
+    ids: impl Iterator<Item = Id> + Clone,
+    mut visit: impl FnMut(Id, &mut T),
+) {
+    let mut ahead = ids.clone();
+    (ahead.by_ref().take(LOOKAHEAD)).for_each(|id| timers.region(id).prefetch());
+    for id in ids {
+        ahead.next().inspect(|&id| timers.region(id).prefetch());
+        visit(id, &mut timers[id]);
+    }
 }
 
 #[inline]

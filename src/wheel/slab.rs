@@ -2,6 +2,8 @@
 
 use std::ops::{Index, IndexMut};
 
+use crate::cache::Region;
+
 /// Entries in a chunk: enough to make allocation rare, few enough to visit under a lock.
 const CHUNK: usize = 1024;
 
@@ -160,6 +162,18 @@ impl<T> Slab<T> {
         }
     }
 
+    /// Where the value is, found without reading it.
+    #[inline(always)]
+    pub(crate) fn region(&self, id: Id) -> Region {
+        let (index, offset) = id.split();
+        let cell = self
+            .chunks
+            .get(index)
+            .and_then(|chunk| chunk.cells.get(offset));
+        cell.map_or(Region::NONE, Region::of)
+    }
+
+    #[inline]
     pub(crate) fn get_mut(&mut self, id: Id) -> Option<&mut T> {
         let (index, offset) = id.split();
         match self.chunks.get_mut(index)?.cells.get_mut(offset)? {

@@ -15,6 +15,7 @@ use std::collections::VecDeque;
 use tokio::sync::Semaphore;
 
 use super::ticket::{GroupId, Ticket};
+use crate::cache::Region;
 use crate::runtime::CellId;
 use crate::runtime::current::TaskId;
 use crate::runtime::task::{CellContents, StopCause};
@@ -188,6 +189,10 @@ impl Cells {
 
     #[inline(always)]
     pub(super) fn next_woken(&mut self) -> Option<Checkout> {
+        // The contents say what else to fetch, so they are fetched a few polls earlier still.
+        let contents = |place| self.cells[*self.woken.get(place)?].contents.as_deref();
+        contents(6).inspect(|&contents| Region::of(contents).prefetch());
+        contents(3).inspect(|contents| contents.prefetch());
         let id = self.woken.pop_front()?;
         let cell = &mut self.cells[id];
         debug_assert_eq!(cell.state, CellState::Woken);

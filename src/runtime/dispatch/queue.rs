@@ -3,6 +3,10 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::ticket::Ticket;
+use crate::cache::Region;
+
+/// A job is prefetched when this many are left before it.
+const LOOKAHEAD: usize = 4;
 
 /// An emptied queue keeps room for this many, so that a steady load never allocates.
 const KEPT_CAPACITY: usize = 2048;
@@ -50,15 +54,13 @@ impl DeadlineQueue {
         self.first_if_out_of_order().or(self.in_order.front())
     }
 
-    /// In order, but without the few that came out of order.
-    pub(super) fn upcoming(&self) -> impl Iterator<Item = &Ticket> {
-        (self.in_order.iter()).take_while(|ticket| ticket.shard != REMOVED)
-    }
-
     #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<Ticket> {
         if self.first_if_out_of_order().is_some() {
             return self.out_of_order.pop_first();
+        }
+        if let Some(later) = self.in_order.get(LOOKAHEAD) {
+            later.regions.into_iter().for_each(Region::prefetch);
         }
         let first = self.in_order.pop_front();
         if self.removed > 0 {

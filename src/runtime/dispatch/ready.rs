@@ -63,10 +63,6 @@ impl ReadyQueue {
         self.first_of_groups().or_else(|| self.default.first())
     }
 
-    pub(super) fn upcoming(&self) -> impl Iterator<Item = &Ticket> {
-        self.default.upcoming()
-    }
-
     #[inline(always)]
     fn first_of_groups(&self) -> Option<&Ticket> {
         let (turn, ticket) = self.groups.first()?;

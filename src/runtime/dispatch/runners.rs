@@ -63,11 +63,6 @@ impl Dispatch {
         self.cells.woken() + self.ready.len()
     }
 
-    /// Tickets that will probably start next.
-    pub(crate) fn upcoming(&self) -> impl Iterator<Item = &Ticket> {
-        self.ready.upcoming()
-    }
-
     pub(crate) fn has_seen_blocking(&self) -> bool {
         self.scaler.has_seen_blocking()
     }

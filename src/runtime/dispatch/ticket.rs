@@ -1,5 +1,6 @@
 //! What stands in the ready queue for a job that is due.
 
+use crate::cache::Region;
 use crate::wheel::{Id, Key};
 
 /// Names a group in `Groups`.
@@ -40,16 +41,19 @@ pub(crate) struct Ticket {
     pub(crate) shard: u8,
     pub(crate) kind: EntryKind,
     pub(crate) lane: Lane,
+    /// Where the entry is, and the task or job that it points to.
+    pub(crate) regions: [Region; 2],
 }
 
 impl Ticket {
     /// Comes before every real ticket, for the start of a range.
-    pub(crate) const MIN: Ticket = Ticket {
+    pub(super) const MIN: Ticket = Ticket {
         key: Key::MIN,
         id: Id::FIRST,
         shard: 0,
         kind: EntryKind::OneShot,
         lane: Lane::DEFAULT,
+        regions: [Region::NONE; 2],
     };
 
     pub(super) fn job(&self) -> u64 {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::dispatch::{AfterSlice, Checkout, Pace, Ticket};
+use super::dispatch::{AfterSlice, Checkout, Pace};
 use super::task::CellContents;
 use super::{Shard, Shared, TokioRuntime, lifo};
 use crate::sync::MODEL_CHECKED;
@@ -29,9 +29,6 @@ const POLLS_PER_CHECK: u32 = 32;
 /// Among this few jobs, a plain task that one has woken is released before the next is polled. In
 /// a flood that would double the cost, so the task waits for the end of the slice.
 const FEW: u32 = 8;
-
-/// How many jobs are read into the cache at a time.
-const PREFETCHED: usize = 32;
 
 /// The shards of a scheduler, in the order of their numbers. There is at least one.
 pub(super) type Shards = Arc<[Arc<Shard>]>;
@@ -80,8 +77,6 @@ struct Slice {
     polls: u32,
     /// The time that some of the polls took, and their number.
     sampled: (Duration, u32),
-    /// How many more jobs can start before it is time to prefetch again.
-    prefetched: usize,
 }
 
 impl Slice {
@@ -108,7 +103,6 @@ impl Runner<'_> {
             began: TokioRuntime::now_on_runtime(),
             polls: 0,
             sampled: (Duration::ZERO, 0),
-            prefetched: 0,
         };
         let (mut may_have_woken, mut is_over) = (false, false);
         let mut dispatch = self.shared.lock_dispatch();
@@ -117,7 +111,6 @@ impl Runner<'_> {
             let is_among_few = (1..=FEW).contains(&slice.polls)
                 && (may_have_woken || dispatch.has_seen_blocking())
                 && dispatch.backlog() < FEW as usize;
-            let may_prefetch = slice.prefetched == 0 && dispatch.backlog() >= FEW as usize;
             self.shared.unlock_dispatch(dispatch);
             deferral.settle(runtime, is_among_few);
             budget::refill(cx);
@@ -126,10 +119,6 @@ impl Runner<'_> {
             let new = || CellContents::new(self.shared.cell_waker(cell));
             let mut contents = checkout.contents.take().unwrap_or_else(new);
             if let Some(ticket) = &checkout.ticket {
-                slice.prefetched = match may_prefetch {
-                    true => self.prefetch().max(FEW as usize),
-                    false => slice.prefetched.saturating_sub(1),
-                };
                 self.start(ticket, cell, &mut contents, slice.began);
             }
             slice.polls = slice.polls.saturating_add(1);
@@ -146,23 +135,6 @@ impl Runner<'_> {
         let after = dispatch.end_slice(slice.pace(), cx.waker());
         self.shared.unlock_dispatch(dispatch);
         after
-    }
-
-    /// Reads the next few jobs into the cache, and counts them. Read together, their misses overlap.
-    /// One by one, the locks between them would keep them apart, and be most of the cost of a run.
-    fn prefetch(&self) -> usize {
-        let (mut tickets, mut count) = ([Ticket::MIN; PREFETCHED], 0);
-        self.shared.dispatch(|dispatch| {
-            for (place, ticket) in tickets.iter_mut().zip(dispatch.upcoming()) {
-                (*place, count) = (*ticket, count + 1);
-            }
-        });
-        let tickets = &mut tickets[..count];
-        tickets.sort_unstable_by_key(|ticket| ticket.shard);
-        for tickets in tickets.chunk_by(|one, other| one.shard == other.shard) {
-            self.shards[usize::from(tickets[0].shard)].prefetch(tickets);
-        }
-        count
     }
 }
 

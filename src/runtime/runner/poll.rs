@@ -29,7 +29,7 @@ impl Runner<'_> {
             trace.start(observers, || task.label(), ticket.key, recently, now);
         }
         contents.entry = (ticket.kind == EntryKind::OneShot).then_some((ticket.shard, ticket.id));
-        contents.is_aborted = false;
+        (contents.regions, contents.is_aborted) = (ticket.regions, false);
     }
 
     /// Polls the task, and ends it if it is done or aborted. Returns whether that is likely to

@@ -5,6 +5,7 @@ use std::task::Waker;
 
 use super::table::{Entry, Flags, Payload, Stage};
 use super::{Phase, Shard};
+use crate::cache::Region;
 use crate::observe::Outcome;
 use crate::runtime::dispatch::EntryKind;
 use crate::runtime::{Alarm, CellId, CurrentTask, FiredBy, Membership};
@@ -21,8 +22,9 @@ impl Payload for Arc<dyn Alarm> {
         Alarm::membership(&**self)
     }
 
-    fn prefetch(&self) -> usize {
-        Arc::strong_count(self) | Alarm::prefetch(&**self)
+    #[inline(always)]
+    fn region(&self) -> Region {
+        Region::with_header(&**self, 2 * size_of::<usize>())
     }
 }
 

@@ -128,12 +128,6 @@ impl Shard {
         entry.payload.take_task()
     }
 
-    pub(super) fn prefetch(&self, tickets: &[Ticket]) {
-        let state = self.lock();
-        state.one_shots.prefetch(tickets);
-        state.alarms.prefetch(tickets);
-    }
-
     /// Ends a one-shot that was started. Returns whether that woke whoever awaits it.
     #[inline(always)]
     pub(super) fn finish(&self, id: Id, outcome: &Outcome, ending: Ending) -> bool {

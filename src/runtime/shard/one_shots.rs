@@ -13,6 +13,7 @@ use std::task::Waker;
 
 use super::StopMode;
 use super::table::{Entry, Flags, Payload, Stage, Table};
+use crate::cache::Region;
 use crate::observe::Outcome;
 use crate::runtime::dispatch::EntryKind;
 use crate::runtime::task::{Ending, StopCause};
@@ -100,13 +101,11 @@ impl Payload for OneShot {
         }
     }
 
-    fn prefetch(&self) -> usize {
+    #[inline(always)]
+    fn region(&self) -> Region {
         match self {
-            OneShot::Task(task) => task.prefetch(),
-            OneShot::Other(extra) => {
-                let task = extra.as_ref().and_then(|extra| extra.task.as_ref());
-                task.map_or(0, |task| task.prefetch())
-            }
+            OneShot::Task(task) => Region::of(&**task),
+            OneShot::Other(extra) => extra.as_deref().map_or(Region::NONE, Region::of),
         }
     }
 }

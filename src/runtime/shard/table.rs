@@ -7,8 +7,7 @@
 //!   └────────────unschedule───────────┘
 //! ```
 
-use std::hint::black_box;
-
+use crate::cache::Region;
 use crate::observe::Stats;
 use crate::runtime::dispatch::{EntryKind, Ticket};
 use crate::runtime::{Membership, Shared};
@@ -112,6 +111,7 @@ impl<P: Payload> Entry<P> {
             shard,
             kind: P::KIND,
             lane: Membership::lane(self.membership()),
+            regions: [Region::of(self), self.payload.region()],
         }
     }
 }
@@ -127,8 +127,8 @@ pub(super) trait Payload {
 
     fn membership(&self) -> Option<&Membership>;
 
-    /// Reads what a start will need into the cache.
-    fn prefetch(&self) -> usize;
+    /// The memory that it points to.
+    fn region(&self) -> Region;
 }
 
 /// What the driver takes from the shards in one turn.
@@ -318,14 +318,6 @@ impl<P: Payload> Table<P> {
         }
         batch.has_wall_timers |= self.has_wall_timers();
         batch.waiting += self.stats.waiting;
-    }
-
-    /// Reads the entries of these tickets, and then what they point to, into the cache.
-    pub(super) fn prefetch(&self, tickets: &[Ticket]) {
-        let own = tickets.iter().filter(|ticket| ticket.kind == P::KIND);
-        let entries = own.filter_map(|ticket| self.entries.get(ticket.id));
-        black_box(entries.clone().fold(0, |bits, entry| bits | entry.flags.0));
-        black_box(entries.fold(0, |bits, entry| bits | entry.payload.prefetch()));
     }
 }
 
