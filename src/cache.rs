@@ -4,6 +4,7 @@
 //! their cache lines is about half of the cost of a run.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 const LINE: usize = 64;
 
@@ -39,16 +40,25 @@ impl Region {
         }
     }
 
-    /// Starts to fetch the region for writing, and does not wait for it.
     #[inline(always)]
-    pub(crate) fn prefetch(self) {
+    fn prefetch(self, lines: Range<usize>) {
         let bits = (u64::from(self.high) << 32 | u64::from(self.low)) as usize;
-        let (start, lines) = (bits - bits % LINE, bits % LINE);
-        for line in 0..lines {
+        let (start, count) = (bits - bits % LINE, bits % LINE);
+        for line in lines.start..lines.end.min(count) {
             let address = std::ptr::without_provenance::<u8>(start.wrapping_add(line * LINE));
             branches::prefetch_write_data::<u8, 0>(address);
         }
     }
+}
+
+/// Starts to fetch the regions for writing.
+///
+/// The processor does not wait for the data, but it does wait to find each page. So all the first
+/// lines go first, in a loop that is short enough for those waits to overlap.
+#[inline(always)]
+pub(crate) fn prefetch_all(regions: impl Iterator<Item = Region> + Clone) {
+    regions.clone().for_each(|region| region.prefetch(0..1));
+    regions.for_each(|region| region.prefetch(1..MAX_LINES));
 }
 
 impl Ord for Region {

@@ -129,11 +129,9 @@ impl CellContents {
         })
     }
 
-    /// Fetches what polling and ending the task will need.
-    pub(super) fn prefetch(&self) {
-        if let Some(task) = &self.task {
-            Region::of(&**task).prefetch();
-        }
-        self.regions.into_iter().for_each(Region::prefetch);
+    /// The memory that polling and ending the task will need.
+    pub(super) fn regions(&self) -> [Region; 3] {
+        let task = self.task.as_deref().map_or(Region::NONE, Region::of);
+        [task, self.regions[0], self.regions[1]]
     }
 }

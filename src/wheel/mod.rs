@@ -19,6 +19,7 @@ mod tests;
 pub(crate) use key::Key;
 pub(crate) use slab::{Id, Slab};
 
+use crate::cache;
 use crate::time::Time;
 use level::{CROWD, Level, SLOTS, index_of};
 
@@ -29,8 +30,8 @@ const LEVEL_BITS: usize = 6;
 /// jitter, and timers that land behind the cursor just share its slot.
 const REWIND_TICKS: u64 = 64;
 
-/// How many timers ahead a walk through a slot prefetches.
-const LOOKAHEAD: usize = 24;
+/// How many timers are prefetched at a time.
+const BATCH: usize = 128;
 
 /// The `level` of a link that is in no wheel.
 const UNLINKED: u8 = u8::MAX;
@@ -178,16 +179,20 @@ impl Wheel {
             }
             self.cursor = self.cursor.max(start);
             let ids = self.levels[level].take(index);
-            for_each_prefetched(timers, ids.iter().copied(), |id, timer| {
-                let link = timer.as_mut();
-                if link.key() <= due {
-                    link.level = UNLINKED;
-                    self.len -= 1;
-                    on_due(id, timer);
-                } else {
-                    self.place(link, id);
+            for batch in ids.chunks(BATCH) {
+                prefetch(timers, batch);
+                for &id in batch {
+                    let timer = &mut timers[id];
+                    let link = timer.as_mut();
+                    if link.key() <= due {
+                        link.level = UNLINKED;
+                        self.len -= 1;
+                        on_due(id, timer);
+                    } else {
+                        self.place(link, id);
+                    }
                 }
-            });
+            }
             self.levels[level].recycle(index, ids);
         }
         self.cursor = target;
@@ -231,9 +236,12 @@ impl Wheel {
             let ids = self.levels[level].take_last(index_of(current + 1), budget);
             budget -= ids.len();
             // Wholly backwards, so that timers that came in order are still one run for a sort.
-            for_each_prefetched(timers, ids.iter().copied().rev(), |id, timer| {
-                self.place(timer.as_mut(), id);
-            });
+            for batch in ids.rchunks(BATCH) {
+                prefetch(timers, batch);
+                for &id in batch.iter().rev() {
+                    self.place(timers[id].as_mut(), id);
+                }
+            }
         }
     }
 
@@ -254,19 +262,8 @@ impl Wheel {
     }
 }
 
-/// Each of `ids`, with the timer that comes `LOOKAHEAD` later on its way into the cache.
-#[inline(always)]
-fn for_each_prefetched<T>(
-    timers: &mut Slab<T>,
-    ids: impl Iterator<Item = Id> + Clone,
-    mut visit: impl FnMut(Id, &mut T),
-) {
-    let mut ahead = ids.clone();
-    (ahead.by_ref().take(LOOKAHEAD)).for_each(|id| timers.region(id).prefetch());
-    for id in ids {
-        ahead.next().inspect(|&id| timers.region(id).prefetch());
-        visit(id, &mut timers[id]);
-    }
+fn prefetch<T>(timers: &Slab<T>, ids: &[Id]) {
+    cache::prefetch_all(ids.iter().map(|&id| timers.region(id)));
 }
 
 #[inline]

@@ -15,11 +15,14 @@ use std::collections::VecDeque;
 use tokio::sync::Semaphore;
 
 use super::ticket::{GroupId, Ticket};
-use crate::cache::Region;
+use crate::cache::{self, Region};
 use crate::runtime::CellId;
 use crate::runtime::current::TaskId;
 use crate::runtime::task::{CellContents, StopCause};
 use crate::wheel::Slab;
+
+/// How many woken tasks are prefetched at a time.
+const PREFETCHED: usize = 16;
 
 /// So many idle cells are kept for the next tasks, however few are running.
 const KEPT_IDLE: usize = 1024;
@@ -189,15 +192,21 @@ impl Cells {
 
     #[inline(always)]
     pub(super) fn next_woken(&mut self) -> Option<Checkout> {
-        // The contents say what else to fetch, so they are fetched a few polls earlier still.
-        let contents = |place| self.cells[*self.woken.get(place)?].contents.as_deref();
-        contents(6).inspect(|&contents| Region::of(contents).prefetch());
-        contents(3).inspect(|contents| contents.prefetch());
+        if self.woken.len() % PREFETCHED == 0 {
+            self.prefetch();
+        }
         let id = self.woken.pop_front()?;
         let cell = &mut self.cells[id];
         debug_assert_eq!(cell.state, CellState::Woken);
         cell.polls += 1;
         Some(check_out(id, cell, None))
+    }
+
+    fn prefetch(&self) {
+        let next = self.woken.iter().skip(1).take(PREFETCHED);
+        let contents = next.filter_map(|&id| self.cells[id].contents.as_deref());
+        cache::prefetch_all(contents.clone().map(Region::of));
+        cache::prefetch_all(contents.flat_map(CellContents::regions));
     }
 
     /// Returns whether the cell has joined the queue. `id` may be stale.

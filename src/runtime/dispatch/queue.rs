@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::ticket::Ticket;
-use crate::cache::Region;
+use crate::cache;
 
-/// A job is prefetched when this many are left before it.
-const LOOKAHEAD: usize = 4;
+/// How many jobs are prefetched at a time.
+const PREFETCHED: usize = 16;
 
 /// An emptied queue keeps room for this many, so that a steady load never allocates.
 const KEPT_CAPACITY: usize = 2048;
@@ -59,14 +59,19 @@ impl DeadlineQueue {
         if self.first_if_out_of_order().is_some() {
             return self.out_of_order.pop_first();
         }
-        if let Some(later) = self.in_order.get(LOOKAHEAD) {
-            later.regions.into_iter().for_each(Region::prefetch);
+        if self.in_order.len() % PREFETCHED == 0 {
+            self.prefetch();
         }
         let first = self.in_order.pop_front();
         if self.removed > 0 {
             self.trim();
         }
         first
+    }
+
+    fn prefetch(&self) {
+        let next = self.in_order.iter().skip(1).take(PREFETCHED);
+        cache::prefetch_all(next.flat_map(|ticket| ticket.regions));
     }
 
     #[inline(always)]
