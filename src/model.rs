@@ -1,16 +1,20 @@
 //! The real scheduler under loom, which tries every interleaving within a bound on preemptions.
 //!
 //! The driver and the runners become loom's threads, and a lost wake-up shows as a deadlock. Tokio's
-//! clock stands still, so a test moves the wall clock to make a timer due.
+//! clock stands still, so a test moves the wall clock to make a timer due. The scheduler takes
+//! itself to be on two workers: it has two shards, and wakes a second runner and the watch.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use loom::future::block_on;
 use loom::thread;
 
-use crate::{Schedule, Scheduler, WallClock};
+use crate::sync::Mutex;
+use crate::{Limits, Schedule, Scheduler, WallClock};
 
 fn wall(seconds: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs(seconds)
@@ -43,6 +47,116 @@ impl Count {
     fn get(&self) -> usize {
         self.0.load(SeqCst)
     }
+}
+
+/// Something that a job can await, and any thread can set.
+#[derive(Clone, Default)]
+struct Flag(Arc<Mutex<(bool, Option<Waker>)>>);
+
+impl Flag {
+    fn set(&self) {
+        let waker = std::mem::replace(&mut *self.0.lock(), (true, None)).1;
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    fn wait(&self) -> impl Future<Output = ()> + use<> {
+        let flag = self.clone();
+        poll_fn(move |cx| match &mut *flag.0.lock() {
+            (true, _) => Poll::Ready(()),
+            (false, waker) => {
+                *waker = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        })
+    }
+}
+
+#[test]
+fn a_wake_that_races_a_poll_is_not_lost() {
+    model(1, |scheduler, _| {
+        let flag = Flag::default();
+        let job = scheduler.spawn(flag.wait());
+        flag.set();
+        block_on(job).unwrap();
+    });
+}
+
+#[test]
+fn a_wake_that_races_an_abort_ends_the_job_once() {
+    model(1, |scheduler, _| {
+        let (flag, started) = (Flag::default(), Flag::default());
+        let (wait, has_started) = (flag.wait(), started.wait());
+        let job = scheduler.spawn(async move {
+            started.set();
+            wait.await;
+        });
+        block_on(has_started);
+        flag.set();
+        job.abort();
+        let is_done = block_on(job).is_ok();
+        let stats = scheduler.stats();
+        assert_eq!(
+            (stats.succeeded, stats.aborted),
+            (is_done.into(), (!is_done).into())
+        );
+    });
+}
+
+#[test]
+fn a_wake_that_races_a_shutdown_lets_both_end() {
+    model(1, |scheduler, _| {
+        let flag = Flag::default();
+        let job = scheduler.spawn(flag.wait());
+        let mut shutdown = Box::pin(scheduler.shutdown());
+        let has_ended = futures::FutureExt::now_or_never(&mut shutdown).is_some();
+        flag.set();
+        if !has_ended {
+            block_on(shutdown);
+        }
+        assert!(job.is_finished());
+    });
+}
+
+#[test]
+fn a_job_that_holds_its_runner_leaves_the_next_to_a_second_one() {
+    model(2, |scheduler, _| {
+        let (flag, started) = (Flag::default(), Flag::default());
+        let (wait, has_started) = (flag.wait(), started.wait());
+        let blocked = scheduler.spawn(async move {
+            started.set();
+            block_on(wait);
+        });
+        block_on(has_started);
+        drop(scheduler.spawn(async move { flag.set() }));
+        block_on(blocked).unwrap();
+    });
+}
+
+#[test]
+fn jobs_in_two_shards_start_in_the_order_of_their_deadlines() {
+    model(1, |scheduler, clock| {
+        let (count, other) = (Count::default(), scheduler.clone());
+        let first = count.job();
+        // Each thread schedules into a shard of its own.
+        let second = scheduler.spawn_at(wall(6), async move { count.get() });
+        thread::spawn(move || drop(other.spawn_at(wall(5), first)))
+            .join()
+            .unwrap();
+        clock.set(wall(6));
+        assert_eq!(block_on(second).unwrap(), 1);
+    });
+}
+
+#[test]
+fn an_awaited_job_gets_the_permit_and_the_share_of_its_waiter() {
+    model(1, |scheduler, _| {
+        scheduler.set_limits("group", Limits::new().concurrency(1));
+        let group = scheduler.group("group");
+        let parent = group
+            .clone()
+            .spawn(async move { group.spawn_at(wall(0), async {}).await });
+        block_on(parent).unwrap().unwrap();
+    });
 }
 
 #[test]

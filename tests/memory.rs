@@ -5,7 +5,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
-use tickwheel::{Schedule, Scheduler};
+use tickwheel::{Limits, Schedule, Scheduler};
 use tokio::time::sleep;
 
 #[global_allocator]
@@ -68,6 +68,28 @@ async fn memory_is_given_back_after_a_spike() {
             }
         },
     )
+    .await;
+
+    assert_given_back("moved in a queue that never moves", 1, async |scheduler| {
+        scheduler.spawn(pending::<()>());
+        let (job, now) = (scheduler.spawn(async {}), tokio::time::Instant::now());
+        let before = live_bytes();
+        for index in 0..JOBS as u64 {
+            assert!(job.reset(now - Duration::from_nanos(index % 3)));
+        }
+        assert!(live_bytes() < before + 10_000, "even with no yield");
+    })
+    .await;
+
+    assert_given_back("a group each", 64, async |scheduler| {
+        let limits = Limits::new()
+            .concurrency(1)
+            .rate(1, Duration::from_millis(100));
+        scheduler.set_limits("tenant/*", limits);
+        for index in 0..JOBS / 4 {
+            scheduler.group(format!("tenant/{index}")).spawn(async {});
+        }
+    })
     .await;
 
     assert_given_back("named", 1, async |scheduler| {

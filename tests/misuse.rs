@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use tickwheel::{Schedule, Scheduler};
+use tickwheel::{Limits, Schedule, Scheduler};
 use tokio::runtime::Builder;
 
 #[track_caller]
@@ -35,6 +35,9 @@ fn misuse_panics_here() {
         scheduler.spawn_every(Duration::ZERO, || async {})
     });
     assert_panics("above zero", || Schedule::fixed_delay(Duration::ZERO));
+    assert_panics("pause the group", || Limits::new().concurrency(0));
+    assert_panics("pause the group", || Limits::new().rate(0, Duration::MAX));
+    assert_panics("pause the group", || Limits::new().rate(1, Duration::ZERO));
     #[cfg(all(feature = "precise-timing", target_os = "linux"))]
     assert_panics("enable_io", || {
         Scheduler::builder().precise_timing().build()

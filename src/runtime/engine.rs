@@ -259,7 +259,11 @@ impl Engine {
 /// Numbers the threads in the order in which they first ask.
 #[inline]
 fn thread_number() -> usize {
+    #[cfg(not(all(test, tickwheel_loom)))]
     static THREADS: AtomicUsize = AtomicUsize::new(1);
+    // Loom replays each run, and so needs the count to start anew.
+    #[cfg(all(test, tickwheel_loom))]
+    loom::lazy_static!(static ref THREADS: AtomicUsize = AtomicUsize::new(1););
     const_thread_local!(static NUMBER: std::cell::Cell<usize> = std::cell::Cell::new(0));
     NUMBER.with(|number| {
         if number.get() == 0 {

@@ -12,6 +12,9 @@ pub(super) const CROWD: usize = 256;
 /// An emptied slot keeps a buffer of up to this many ids, so that light use never allocates.
 const KEPT_CAPACITY: usize = 32;
 
+/// The most ids that a slot makes room for on a guess.
+const MAX_RESERVED: usize = 512;
+
 #[derive(Clone)]
 struct Slot {
     /// In no order. A vector, unlike a linked list, lets the processor overlap cache misses.
@@ -26,6 +29,8 @@ pub(super) struct Level {
     slots: Vec<Slot>,
     occupied: u128,
     crowded: u128,
+    /// How many timers the slot that was emptied last held. The next will probably get as many.
+    usual_len: usize,
 }
 
 impl Level {
@@ -37,6 +42,9 @@ impl Level {
         }
         let slot = &mut self.slots[usize::from(index)];
         let position = slot.ids.len();
+        if position == slot.ids.capacity() && position <= KEPT_CAPACITY {
+            slot.ids.reserve((self.usual_len * 5 / 4).min(MAX_RESERVED));
+        }
         slot.ids.push(id);
         if key < slot.earliest {
             slot.earliest = key;
@@ -79,6 +87,7 @@ impl Level {
         self.crowded &= !(1 << index);
         let slot = &mut self.slots[usize::from(index)];
         slot.earliest = Key::MAX;
+        self.usual_len = slot.ids.len();
         std::mem::take(&mut slot.ids)
     }
 

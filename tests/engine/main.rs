@@ -4,8 +4,11 @@
 mod calendar;
 mod control;
 mod failures;
+mod group_model;
+mod groups;
 mod handles;
 mod isolation;
+mod like_tasks;
 mod policies;
 mod schedules;
 mod seeing;

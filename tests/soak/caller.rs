@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tickwheel::{JobHandle, Missed, Overlap, Retry, Schedule, Scheduler};
+use tickwheel::{Deadline, JobHandle, Limits, Missed, Overlap, Retry, Schedule, Scheduler};
 use tokio::time::Instant;
 
-use crate::ledger::{Fate, Ledger, NAMES, Planned};
+use crate::ledger::{Fate, GROUP_LIMIT, GROUPS, Ledger, NAMES, Planned};
 
 /// How many one-shots a caller keeps a handle to.
 const WINDOW: usize = 2000;
@@ -34,7 +34,31 @@ async fn behave(dice: u16) {
         0 => std::panic::panic_any(Planned),
         1..4 => tokio::time::sleep(Duration::from_millis(2)).await,
         4..100 => tokio::task::yield_now().await,
+        100..130 => {
+            // A wake from another task, which races the end of this poll.
+            let (sender, receiver) = tokio::sync::oneshot::channel();
+            tokio::spawn(async { sender.send(()) });
+            receiver.await.unwrap();
+        }
+        130 => std::thread::sleep(Duration::from_micros(500)),
+        131 => tokio::task::block_in_place(|| std::thread::sleep(Duration::from_micros(500))),
         _ => {}
+    }
+}
+
+fn in_group(
+    scheduler: &Scheduler,
+    group: Option<usize>,
+    priority: i16,
+    deadline: Deadline,
+    job: impl Future<Output = ()> + Send + 'static,
+) -> JobHandle<()> {
+    match group {
+        Some(group) => scheduler
+            .group(group.to_string())
+            .priority(priority)
+            .spawn_at(deadline, job),
+        None => scheduler.spawn_at(deadline, job),
     }
 }
 
@@ -84,7 +108,8 @@ impl Caller {
             0..50_000 => self.schedule(),
             50_000..88_000 if !self.jobs.is_empty() => self.steer_one_shot(),
             88_000..90_000 => self.replace(),
-            90_000..99_980 => self.steer_named(),
+            90_000..90_050 => self.steer_group(),
+            90_050..99_980 => self.steer_named(),
             99_980..99_990 => self
                 .ledger
                 .step_clock(Duration::from_millis(self.rng.u64(..120))),
@@ -101,13 +126,25 @@ impl Caller {
         let (delay, dice) = (self.delay(), self.rng.u16(..1000));
         let (due, deadline) = self.ledger.due_in(delay, self.rng.u8(..8) == 0);
         let (fate, capture) = (self.ledger.fate(due), self.ledger.capture(dice == 999));
-        let own = Arc::clone(&fate);
+        let (own, ledger) = (Arc::clone(&fate), Arc::clone(&self.ledger));
+        let group = Some(self.rng.usize(..4 * GROUPS)).filter(|&group| group < GROUPS);
+        let parent_of = (200..220).contains(&dice).then(|| self.scheduler.clone());
         let job = async move {
-            let _held = (own.start(), capture);
+            let (running, _capture) = (own.start(group), capture);
             behave(dice).await;
+            if let Some(scheduler) = parent_of {
+                // The child may run on this job's permit and share, so only one of them counts.
+                drop(running);
+                let child = async move {
+                    let _running = ledger.start(None, group);
+                    tokio::task::yield_now().await;
+                };
+                _ = in_group(&scheduler, group, 0, Instant::now().into(), child).await;
+            }
         };
-        let handle = self.scheduler.spawn_at(deadline, job);
-        let may_fail = matches!(dice, 0 | 999);
+        let handle = in_group(&self.scheduler, group, self.rng.i16(-1..2), deadline, job);
+        // Any job of a group can be aborted with it.
+        let may_fail = matches!(dice, 0 | 999) || group.is_some();
         self.jobs.push_back(Held {
             handle,
             fate,
@@ -144,6 +181,19 @@ impl Caller {
         }
     }
 
+    fn steer_group(&mut self) {
+        let group = self.scheduler.group(self.rng.usize(..GROUPS).to_string());
+        let limits = Limits::new().concurrency(self.rng.usize(1..=GROUP_LIMIT));
+        match self.rng.u8(..8) {
+            0 => group.abort_all(),
+            1 | 2 => _ = [group.pause(), group.resume()],
+            3 | 4 => self.scheduler.remove_limits(group.name()),
+            5 => (self.scheduler)
+                .set_limits(group.name(), limits.rate(1000, Duration::from_millis(20))),
+            _ => self.scheduler.set_limits(group.name(), limits),
+        }
+    }
+
     fn any_schedule(&mut self) -> Schedule {
         let period = self.delay() + Duration::from_micros(200);
         match self.rng.u8(..4) {
@@ -168,11 +218,15 @@ impl Caller {
             .name(name.to_string())
             .immediately();
         let job = job.overlap(overlap.unwrap()).missed(missed.unwrap());
-        let job = job.timeout(delay / 4).retry(Retry::fixed(delay));
+        let mut job = job.timeout(delay / 4).retry(Retry::fixed(delay));
+        let group = Some(name).filter(|&name| name < GROUPS);
+        if group.is_some() {
+            job = job.group(name.to_string());
+        }
         let (capture, mut rng) = (self.ledger.capture(self.rng.u8(..) == 0), self.rng.fork());
         job.spawn_with(Arc::clone(&self.ledger), move |ledger, _| {
             let _captured = &capture;
-            let (running, dice) = (ledger.start(Some(name)), rng.u16(..40));
+            let (running, dice) = (ledger.start(Some(name), group), rng.u16(..40));
             async move {
                 let _running = running;
                 behave(dice).await;

@@ -11,6 +11,10 @@ use tokio::time::Instant;
 
 pub const LIMIT: usize = 24;
 pub const NAMES: usize = 32;
+pub const GROUPS: usize = 6;
+
+/// No group is ever given a higher limit.
+pub const GROUP_LIMIT: usize = 3;
 
 /// How many of the clock's latest steps are remembered.
 const STEPS: usize = 64;
@@ -28,6 +32,7 @@ pub struct Ledger {
     pub starts: AtomicU64,
     running: AtomicUsize,
     running_by_name: [AtomicUsize; NAMES],
+    running_by_group: [AtomicUsize; GROUPS],
     origin: Instant,
     /// For each step: an instant after it, and by how much at most it put the wall clock ahead.
     steps: Mutex<VecDeque<(Instant, Duration)>>,
@@ -57,7 +62,11 @@ pub struct Capture {
 }
 
 /// Counts as running until it is dropped.
-pub struct Running(Arc<Ledger>, Option<usize>);
+pub struct Running {
+    ledger: Arc<Ledger>,
+    name: Option<usize>,
+    group: Option<usize>,
+}
 
 impl Ledger {
     pub fn new() -> Ledger {
@@ -71,6 +80,7 @@ impl Ledger {
             starts: AtomicU64::new(0),
             running: AtomicUsize::new(0),
             running_by_name: Default::default(),
+            running_by_group: Default::default(),
             origin,
             steps: Mutex::new([(origin, Duration::ZERO)].into()),
         }
@@ -139,14 +149,23 @@ impl Ledger {
         Capture { ledger, panics }
     }
 
-    pub fn start(self: &Arc<Self>, name: Option<usize>) -> Running {
+    pub fn start(self: &Arc<Self>, name: Option<usize>, group: Option<usize>) -> Running {
         self.starts.fetch_add(1, SeqCst);
         self.check(self.running.fetch_add(1, SeqCst) < LIMIT, "over the limit");
         if let Some(name) = name {
             let others = self.running_by_name[name].fetch_add(1, SeqCst);
             self.check(others == 0, "runs of one name overlap");
         }
-        Running(Arc::clone(self), name)
+        if let Some(group) = group {
+            let others = self.running_by_group[group].fetch_add(1, SeqCst);
+            self.check(others < GROUP_LIMIT, "over a group's limit");
+        }
+        let ledger = Arc::clone(self);
+        Running {
+            ledger,
+            name,
+            group,
+        }
     }
 
     pub fn fate(self: &Arc<Self>, due: Due) -> Arc<Fate> {
@@ -160,12 +179,12 @@ impl Ledger {
 }
 
 impl Fate {
-    pub fn start(&self) -> Running {
+    pub fn start(&self, group: Option<usize>) -> Running {
         self.starts.fetch_add(1, SeqCst);
         let due = *self.due.lock().unwrap();
         let is_due = due.into_iter().any(|due| self.ledger.has_come(due));
         self.ledger.check(is_due, "started early");
-        self.ledger.start(None)
+        self.ledger.start(None, group)
     }
 }
 
@@ -188,8 +207,14 @@ impl Drop for Capture {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.running.fetch_sub(1, SeqCst);
-        self.1
-            .inspect(|&name| _ = self.0.running_by_name[name].fetch_sub(1, SeqCst));
+        let ledger = &self.ledger;
+        let by_name = self.name.map(|name| &ledger.running_by_name[name]);
+        let by_group = self.group.map(|group| &ledger.running_by_group[group]);
+        for count in [Some(&ledger.running), by_name, by_group]
+            .into_iter()
+            .flatten()
+        {
+            count.fetch_sub(1, SeqCst);
+        }
     }
 }

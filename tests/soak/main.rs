@@ -13,10 +13,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
-use tickwheel::Scheduler;
+use tickwheel::{Limits, Scheduler};
 
 use caller::Caller;
-use ledger::{LIMIT, Ledger, Planned};
+use ledger::{GROUP_LIMIT, LIMIT, Ledger, Planned};
 
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -45,6 +45,7 @@ async fn soak() {
     let ledger = Arc::new(Ledger::new());
     let builder = Scheduler::builder().max_concurrency(LIMIT);
     let scheduler = builder.wall_clock(ledger.clock.clone()).build();
+    scheduler.set_limits("*", Limits::new().concurrency(GROUP_LIMIT));
     let caller = |index| Caller::new(&scheduler, &ledger, seed << 8 | index).run();
     let outside = caller(0);
     let callers = [

@@ -20,8 +20,19 @@ struct Await {
     /// every poll for as long as it waits, so a poll without that shows that it has gone on to
     /// something else. Inside a `FuturesUnordered` or the like, silence shows nothing.
     asked_in: Option<u64>,
+    certainty: Certainty,
     /// Set while the job is due.
     ticket: Option<Ticket>,
+}
+
+/// Whether a waiter that has asked with its own waker is still waiting. A `timeout` asks once more
+/// in the very poll in which it gives up, so only one more poll can tell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Certainty {
+    Waiting,
+    Unsure,
+    /// The waiter has been woken, to see whether it asks again.
+    Prompted,
 }
 
 impl Await {
@@ -29,6 +40,12 @@ impl Await {
         let waiter = cells.get(self.waiter);
         waiter.is_some_and(|cell| self.asked_in.is_none_or(|poll| poll == cell.polls))
     }
+}
+
+pub(super) enum Decision {
+    Start(Grant),
+    /// Wake this waiter, and decide after its poll.
+    Prompt(CellId),
 }
 
 /// An awaited job that may start now.
@@ -56,7 +73,7 @@ impl Awaits {
         self.all.is_empty()
     }
 
-    /// Whether `next_grant` may find something.
+    /// Whether `decide` may find something.
     pub(super) fn has_unchecked(&self) -> bool {
         !self.unchecked.is_empty()
     }
@@ -71,9 +88,15 @@ impl Awaits {
         let new = Await {
             waiter,
             asked_in,
+            certainty: Certainty::Prompted,
             ticket: None,
         };
         let entry = self.all.entry((job, waiter.cell)).or_insert(new);
+        entry.certainty = match entry.certainty {
+            Certainty::Prompted => Certainty::Waiting,
+            unchanged if entry.asked_in == asked_in => unchanged,
+            _ => Certainty::Unsure,
+        };
         (entry.waiter, entry.asked_in) = (waiter, asked_in);
         if entry.ticket != ticket {
             self.set_ticket_of(job, waiter.cell, ticket);
@@ -154,17 +177,17 @@ impl Awaits {
         first.and_then(|&(waiter, _, ticket)| (waiter == cell).then_some(ticket))
     }
 
-    pub(super) fn next_grant(&mut self, cells: &Cells, groups: &Groups) -> Option<Grant> {
+    pub(super) fn decide(&mut self, cells: &Cells, groups: &Groups) -> Option<Decision> {
         while let Some(&waiter) = self.unchecked.first() {
-            if let grant @ Some(_) = self.check(waiter, cells, groups) {
-                return grant;
+            if let decision @ Some(_) = self.check(waiter, cells, groups) {
+                return decision;
             }
             self.unchecked.remove(&waiter);
         }
         None
     }
 
-    fn check(&mut self, waiter: CellId, cells: &Cells, groups: &Groups) -> Option<Grant> {
+    fn check(&mut self, waiter: CellId, cells: &Cells, groups: &Groups) -> Option<Decision> {
         let mut from = Id::FIRST;
         while let Some(ticket) = self.first_due(waiter, from) {
             let (entry, group) = (&self.all[&(ticket.job(), waiter)], ticket.lane.group);
@@ -189,11 +212,16 @@ impl Awaits {
                 Admission::Closed => None,
             };
             if let Some(share_lender) = share_lender {
-                return Some(Grant {
+                let entry = self.all.get_mut(&(ticket.job(), waiter))?;
+                if entry.asked_in.is_some() && entry.certainty != Certainty::Waiting {
+                    entry.certainty = Certainty::Prompted;
+                    return Some(Decision::Prompt(waiter));
+                }
+                return Some(Decision::Start(Grant {
                     ticket,
                     waiter,
                     share_lender,
-                });
+                }));
             }
             self.blocked.insert(waiter);
             from = group.next();

@@ -25,7 +25,7 @@ use crate::wheel::Slab;
 const PREFETCHED: usize = 16;
 
 /// So many idle cells are kept for the next tasks, however few are running.
-const KEPT_IDLE: usize = 1024;
+const KEPT_IDLE: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CellState {
@@ -295,7 +295,7 @@ impl Cells {
 
     /// Gives back the memory of a spike that has passed.
     pub(super) fn shrink(&mut self) {
-        let kept = KEPT_IDLE.max(self.running());
+        let kept = KEPT_IDLE + self.running();
         if self.idle.len() > 2 * kept {
             self.keep_idle(kept);
         }

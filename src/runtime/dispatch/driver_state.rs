@@ -9,9 +9,11 @@ pub(super) struct DriverState {
     pub(super) turn: u64,
     /// It is in a turn, at whose end it looks at everything here.
     pub(super) in_turn: bool,
-    /// It has been asked for another turn since this one, or the last, began.
-    pub(super) is_wanted: bool,
-    /// When its timer fires.
+    /// It has been woken since it last ran, or since this turn began.
+    pub(super) is_woken: bool,
+    /// That was for a turn, and not only for a look at the runners.
+    pub(super) needs_turn: bool,
+    /// When it will take its next turn in any case.
     pub(super) planned: Time,
     /// The earliest visit that a shard has asked for since the turn began.
     pub(super) announced: Key,
@@ -27,7 +29,8 @@ impl DriverState {
     pub(super) const NEW: DriverState = DriverState {
         turn: 0,
         in_turn: true,
-        is_wanted: false,
+        is_woken: false,
+        needs_turn: false,
         planned: Time::NEVER,
         announced: Key::MAX,
         awaits_running: None,
@@ -35,9 +38,9 @@ impl DriverState {
         has_ended: false,
     };
 
-    /// Asks for another turn. Returns whether the driver must be woken for it.
-    pub(super) fn request_turn(&mut self) -> bool {
-        !std::mem::replace(&mut self.is_wanted, true) && !self.in_turn
+    /// Returns whether its task must be woken.
+    pub(super) fn wake(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_woken, true) && !self.in_turn
     }
 
     /// Whether it would sleep past `time`.

@@ -21,7 +21,7 @@ pub(crate) use groups::{GroupKind, GroupSnapshot};
 pub(super) use runners::AfterSlice;
 pub(super) use scaler::Pace;
 pub(super) use ticket::{EntryKind, GroupId, Lane, Ticket};
-pub(super) use turn::Collected;
+pub(super) use turn::{Collected, NextWake};
 
 use super::current::TaskId;
 use super::task::StopCause;
@@ -125,16 +125,22 @@ impl Dispatch {
 
     /// Has the driver take another turn.
     pub(super) fn wake_driver(&mut self) {
-        if self.driver.request_turn() {
-            let wakeups = self.wakeups.get_or_insert_default();
-            (wakeups.driver, wakeups.must_be_stealable) = (true, true);
-        }
+        self.driver.needs_turn = true;
+        self.ask_for_look();
     }
 
     /// The same for a caller that is about to yield, so that the driver can follow on its thread.
     pub(super) fn wake_driver_next(&mut self) {
-        if self.driver.request_turn() {
+        self.driver.needs_turn = true;
+        if self.driver.wake() {
             self.wakeups.get_or_insert_default().driver = true;
+        }
+    }
+
+    fn ask_for_look(&mut self) {
+        if self.driver.wake() {
+            let wakeups = self.wakeups.get_or_insert_default();
+            (wakeups.driver, wakeups.must_be_stealable) = (true, true);
         }
     }
 
@@ -269,7 +275,7 @@ impl Dispatch {
             wakeups.runner = Some(runner.map_or(RunnerWakeup::New, RunnerWakeup::Parked));
         }
         if help.driver {
-            self.wake_driver();
+            self.ask_for_look();
         }
     }
 

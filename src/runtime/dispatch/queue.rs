@@ -9,7 +9,7 @@ use crate::cache;
 const PREFETCHED: usize = 16;
 
 /// An emptied queue keeps room for this many, so that a steady load never allocates.
-const KEPT_CAPACITY: usize = 2048;
+const KEPT_CAPACITY: usize = 1024;
 
 /// The `shard` of a ticket that was removed from the middle. It keeps its key, for searching.
 const REMOVED: u8 = u8::MAX;

@@ -2,6 +2,7 @@
 
 use std::task::Waker;
 
+use super::awaits::Decision;
 use super::{Checkout, Dispatch, Help, Lane, Pace, Ticket};
 use crate::runtime::task::CellContents;
 use crate::runtime::{CellId, TokioRuntime};
@@ -69,7 +70,13 @@ impl Dispatch {
 
     fn start_awaited(&mut self) -> Option<Checkout> {
         while self.may_lend() {
-            let grant = self.awaits.next_grant(&self.cells, &self.ready.groups)?;
+            let grant = match self.awaits.decide(&self.cells, &self.ready.groups)? {
+                Decision::Start(grant) => grant,
+                Decision::Prompt(waiter) => {
+                    self.cells.wake(waiter);
+                    return self.cells.next_woken();
+                }
+            };
             let taken = self.ready.take(&grant.ticket, now);
             self.note_start(&grant.ticket);
             // If the ticket is not there, a runner has it already or the driver is about to bring it.

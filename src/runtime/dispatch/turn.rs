@@ -28,15 +28,23 @@ pub(crate) struct Activity {
     pub(crate) is_unsettled: bool,
     /// When the wheels need the driver again, with what was set during the turn.
     pub(crate) next_visit: Time,
-    /// When the driver must wake. `Time::MIN` is at once, after a yield.
-    pub(crate) wake_at: Time,
+    pub(crate) next: NextWake,
+}
+
+/// When the driver must run again.
+#[derive(Clone, Copy)]
+pub(crate) struct NextWake {
+    pub(crate) at: Time,
+    /// At once too, after a yield that wakes another worker.
+    pub(crate) after_yield: bool,
 }
 
 impl Dispatch {
     /// Returns the number of the turn.
     pub(crate) fn begin_turn(&mut self) -> u64 {
         let driver = &mut self.driver;
-        (driver.in_turn, driver.is_wanted, driver.announced) = (true, false, Key::MAX);
+        (driver.in_turn, driver.announced) = (true, Key::MAX);
+        (driver.is_woken, driver.needs_turn) = (false, false);
         driver.turn += 1;
         driver.turn
     }
@@ -59,12 +67,38 @@ impl Dispatch {
         let next_visit = collected.next_visit.min(self.driver.announced.deadline());
         let next_timer = next_visit.min(self.ready.groups.next_timer()).min(latest);
 
+        self.driver.planned = next_timer;
+        self.driver.awaits_running = awaits_running;
+        let is_unsettled = self.driver.needs_turn;
+        let next = self.review(now);
+        self.driver.in_turn = false;
+        Activity {
+            running: self.cells.running(),
+            has_free_permit: self.cells.has_free_permit(),
+            has_queued: !self.is_paused && self.ready.len() > 0,
+            is_paused: self.is_paused,
+            is_unsettled,
+            next_visit,
+            next,
+        }
+    }
+
+    /// Only sees to the runners, if that is all that the driver was woken for. A whole turn would
+    /// often be on another core than the runner, and pull the wheels' memory away from it.
+    pub(crate) fn look(&mut self, now: Time) -> Option<NextWake> {
+        if self.driver.needs_turn || !std::mem::take(&mut self.driver.is_woken) {
+            return None;
+        }
+        Some(self.review(now))
+    }
+
+    fn review(&mut self, now: Time) -> NextWake {
         let startable = match self.may_start() {
             true => self.ready.len().min(self.cells.free_permits()),
             false => 0,
         };
         let runnable = self.cells.woken() + startable + usize::from(self.may_lend());
-        let has_later_work = next_timer != Time::NEVER || self.cells.running() > 0;
+        let has_later_work = self.driver.planned != Time::NEVER || self.cells.running() > 0;
         let review = self.scaler.review(now, runnable, has_later_work);
         self.call(Help {
             runner: review.runner,
@@ -73,24 +107,13 @@ impl Dispatch {
         if !has_later_work && runnable == 0 {
             self.dismiss_parked();
         }
-
-        let is_unsettled = self.driver.is_wanted;
-        let turns_again = is_unsettled || review.hand_over || self.is_gated();
-        let wake_at = match turns_again {
-            true => Time::MIN,
-            false => next_timer.min(review.next),
-        };
-        let driver = &mut self.driver;
-        (driver.in_turn, driver.is_wanted) = (false, turns_again);
-        (driver.planned, driver.awaits_running) = (wake_at, awaits_running);
-        Activity {
-            running: self.cells.running(),
-            has_free_permit: self.cells.has_free_permit(),
-            has_queued: !self.is_paused && self.ready.len() > 0,
-            is_paused: self.is_paused,
-            is_unsettled,
-            next_visit,
-            wake_at,
+        // A turn that has left work for the next one has planned that for its own time.
+        self.driver.needs_turn |=
+            self.is_gated() || (self.driver.in_turn && self.driver.planned <= now);
+        self.driver.is_woken |= self.driver.needs_turn || review.hand_over;
+        NextWake {
+            at: self.driver.planned.min(review.next),
+            after_yield: self.driver.is_woken,
         }
     }
 

@@ -15,7 +15,7 @@ pub(crate) use waiters::Goal;
 pub(super) use waiters::Waiter;
 
 use super::clock::{PreciseTimer, Reading};
-use super::dispatch::{Collected, Dispatch, Lane, Ticket};
+use super::dispatch::{Collected, Dispatch, Lane, NextWake, Ticket};
 use super::runner::Shards;
 use super::shard::DueBatch;
 use super::{Phase, SchedulerChange, Shared, Timer, TokioRuntime};
@@ -49,6 +49,8 @@ pub(super) struct Driver {
     inbox: Arc<Mutex<Inbox>>,
     timer: Timer,
     precise_timer: Option<PreciseTimer>,
+    /// What the timer is for, or `Time::MIN` if that has come.
+    wake_at: Time,
     waiters: Waiters,
     /// A buffer that is reused, and is empty between two turns.
     tickets: Vec<Ticket>,
@@ -87,6 +89,7 @@ impl Driver {
             inbox,
             timer: Timer::default(),
             precise_timer,
+            wake_at: Time::MIN,
             waiters: Waiters::default(),
             tickets: Vec::new(),
             to_ring: VecDeque::new(),
@@ -98,7 +101,7 @@ impl Driver {
     pub(super) async fn run(&mut self) {
         let has_other_workers = self.shared.runtime().workers > 1;
         loop {
-            let after = poll_fn(|cx| match self.turn(cx) {
+            let after = poll_fn(|cx| match self.step(cx) {
                 AfterTurn::Sleep => Poll::Pending,
                 // Unlike `yield_now`, this wakes another worker, which can take the driver at once.
                 AfterTurn::Again if has_other_workers => {
@@ -112,6 +115,18 @@ impl Driver {
                 _ => tokio::task::yield_now().await,
             }
         }
+    }
+
+    /// Takes a turn, unless a look at the runners is all that is needed.
+    fn step(&mut self, cx: &mut Context<'_>) -> AfterTurn {
+        let may_look = self.shared.runtime().workers > 1 && self.wake_at != Time::MIN;
+        if may_look && self.poll_timer(self.wake_at, cx).is_pending() {
+            let now = TokioRuntime::now_on_runtime();
+            if let Some(next) = self.shared.dispatch(|dispatch| dispatch.look(now)) {
+                return self.sleep(next, cx);
+            }
+        }
+        self.turn(cx)
     }
 
     fn turn(&mut self, cx: &mut Context<'_>) -> AfterTurn {
@@ -163,10 +178,19 @@ impl Driver {
                 return AfterTurn::End;
             }
         }
-        match activity.wake_at <= now || self.poll_timer(activity.wake_at, cx).is_ready() {
-            true => AfterTurn::Again,
-            false => AfterTurn::Sleep,
+        self.sleep(activity.next, cx)
+    }
+
+    fn sleep(&mut self, next: NextWake, cx: &mut Context<'_>) -> AfterTurn {
+        self.wake_at = next.at;
+        if next.after_yield {
+            return AfterTurn::Again;
         }
+        if self.poll_timer(next.at, cx).is_ready() {
+            self.wake_at = Time::MIN;
+            return AfterTurn::Again;
+        }
+        AfterTurn::Sleep
     }
 
     /// Visits the shards, and rings the alarms that are for the driver.
