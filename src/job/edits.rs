@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Job;
 use super::context::{RunId, RunSource};
 use super::state::{JobState, PendingAttempt};
+use crate::observe::Outcome;
 use crate::runtime::Alarm;
 use crate::schedule::{Edit, Effect, Exit, Next, RunState};
 use crate::time::{Now, Time};
@@ -153,6 +154,7 @@ impl JobState {
         if by_hand {
             run.attempts.end(Exit::Aborted, None, false);
             self.cold().failed = Some(run);
+            self.cold().last_failure = Some(Outcome::Aborted);
         }
         self.note_end(match by_hand || run.attempts.any_failed() {
             true => Next::Failed,

@@ -190,7 +190,8 @@ impl JobState {
         let retry = self.plan.policy().retry;
         let may_repeat = !(attempt.is_last || attempt.is_aborting);
         let next = run.attempts.end(result.exit(), retry, may_repeat);
-        if result.outcome.is_failure() {
+        let is_aborted = next == Next::Aborted && attempt.is_aborted_by_hand;
+        if result.outcome.is_failure() || is_aborted {
             self.cold().last_failure = Some(result.outcome);
         }
         match next.delay() {
@@ -200,7 +201,6 @@ impl JobState {
             }),
             None => {
                 self.plan.end(now);
-                let is_aborted = next == Next::Aborted && attempt.is_aborted_by_hand;
                 let end = if is_aborted { Next::Failed } else { next };
                 self.note_end(end);
                 if end == Next::Failed && !attempt.is_last {

@@ -78,7 +78,8 @@ pub struct Status {
     pub last_run: Option<SystemTime>,
     /// Runs that have started. Retries do not count.
     pub runs: u64,
-    /// Runs whose last attempt returned an error, panicked or timed out.
+    /// Runs whose last attempt returned an error, panicked or timed out, or that
+    /// [`abort_run`](crate::ScheduleHandle::abort_run) has ended.
     pub failures: u64,
     /// Slots that a policy has dropped.
     pub skipped: u64,

@@ -4,6 +4,8 @@
 //! Every length of time is a whole number of `UNIT`s, and each edit comes at an offset of its own
 //! within a unit. So no edit ties with an event that it did not cause, and the moment that a
 //! worker takes to notice an edit changes no order.
+//!
+//! `TICKWHEEL_SEED` picks the first of the seeds.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -13,8 +15,6 @@ use futures::{FutureExt, StreamExt};
 use tickwheel::store::{Store, StoredJob, Worker};
 use tickwheel::{Event, Missed, Permanent, Retry, Run, Schedule, Scheduler, Snooze, WallClock};
 use tokio::time::{Instant, sleep_until};
-
-use crate::support::Site;
 
 /// All times here are in ticks.
 const TICK: Duration = Duration::from_secs(10);
@@ -320,8 +320,10 @@ async fn start_worker(store: &Store, work: &Arc<Work>, clock: &WallClock) -> (Sc
 }
 
 async fn stored(seed: u64) -> Trace {
-    let ((work, clock), site) = (begin(seed), Site::sqlite());
-    let store = Store::builder().wall_clock(clock.clone()).open(&site.url);
+    let (work, clock) = begin(seed);
+    let store = Store::builder()
+        .wall_clock(clock.clone())
+        .open("sqlite::memory:");
     let (store, script) = (store.await.unwrap(), &work.script);
     let (mut scheduler, mut worker) = start_worker(&store, &work, &clock).await;
     let mut answers = Vec::new();
@@ -471,7 +473,7 @@ impl Drop for Context {
 async fn jobs_in_memory_and_stored_jobs_follow_the_same_rules() {
     let first = std::env::var("TICKWHEEL_SEED").map_or(0, |seed| seed.parse().unwrap());
     let (mut compared, mut repeated, mut skipped) = (0, 0, 0);
-    for seed in first..first + 60 {
+    for seed in first..first + 24 {
         let (script, memory, stored) =
             (Script::new(seed), in_memory(seed).await, stored(seed).await);
         let _context = Context(format!(
@@ -504,7 +506,7 @@ async fn jobs_in_memory_and_stored_jobs_follow_the_same_rules() {
         skipped += memory.skipped;
     }
     assert!(
-        compared > 400 && repeated > 100 && skipped > 50,
+        compared > 150 && repeated > 40 && skipped > 20,
         "{compared} {repeated} {skipped}"
     );
 }

@@ -4,8 +4,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use harness::Cpu;
 use tickwheel::Scheduler;
-use tickwheel_bench_harness::Cpu;
 use tokio::time::sleep;
 
 const JOBS: u64 = 70_000;
@@ -43,5 +43,8 @@ async fn main() {
     sleep(SECOND + SECOND / 2).await;
     let (cpu, before) = (Cpu::start(), RUNS.load(Relaxed));
     sleep(2 * SECOND).await;
-    println!("{:.0} ns for each run", cpu.per(RUNS.load(Relaxed) - before));
+    println!(
+        "{:.0} ns for each run",
+        cpu.per(RUNS.load(Relaxed) - before)
+    );
 }

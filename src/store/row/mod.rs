@@ -14,6 +14,8 @@ mod edit;
 mod end;
 mod run;
 mod set;
+#[cfg(test)]
+mod tests;
 
 pub(super) use edit::Abort;
 pub(super) use end::{Ending, Entry};
