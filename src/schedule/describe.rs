@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::text::{in_units, wall_time};
+use super::text::wall_time;
 use super::{Kind, Schedule};
 
 impl Schedule {
@@ -22,7 +22,7 @@ impl Schedule {
             Kind::Every(period) => format!("every {}", length(*period)),
             Kind::FixedDelay(delay) => format!("{} after each run", length(*delay)),
             Kind::After(delay) => format!("once, after {}", length(*delay)),
-            Kind::Once(when) => match wall_time(*when) {
+            Kind::Once(time, clock) => match wall_time(*time, *clock) {
                 Some(time) => format!("once, at {}", time.replace('T', " ").replace('Z', " UTC")),
                 None => "once".to_owned(),
             },
@@ -36,15 +36,24 @@ impl Schedule {
 }
 
 fn length(length: Duration) -> String {
-    const DAY: u64 = 86_400;
-    match (
-        length.as_secs() / DAY,
-        length.as_secs() % DAY,
-        length.subsec_nanos(),
-    ) {
-        (days @ 2.., 0, 0) => counted(days.into(), "day"),
-        _ => in_units(length, |count, _, name| counted(count, name)),
+    const UNITS: [(&str, u128); 7] = [
+        ("day", 86_400_000_000_000),
+        ("hour", 3_600_000_000_000),
+        ("minute", 60_000_000_000),
+        ("second", 1_000_000_000),
+        ("millisecond", 1_000_000),
+        ("microsecond", 1_000),
+        ("nanosecond", 1),
+    ];
+    let mut rest = length.as_nanos();
+    let mut parts = Vec::new();
+    for (unit, nanos) in UNITS {
+        if rest >= nanos || (length.is_zero() && unit == "second") {
+            parts.push(counted(rest / nanos, unit));
+        }
+        rest %= nanos;
     }
+    parts.join(" ")
 }
 
 fn counted(count: u128, noun: &str) -> String {

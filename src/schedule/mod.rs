@@ -98,7 +98,8 @@ pub struct Schedule(pub(crate) Kind);
 pub(crate) enum Kind {
     Every(Duration),
     FixedDelay(Duration),
-    Once(Deadline),
+    /// A `Deadline` in its parts. Whole, its padding would leave no room for the tag.
+    Once(Time, Clock),
     /// Becomes `Once` when its job is spawned or written: see [`Schedule::resolve`].
     After(Duration),
     Rule(Arc<Rule>),
@@ -135,7 +136,8 @@ impl Schedule {
 
     /// A single slot. A time in the past means now.
     pub fn once(when: impl Into<Deadline>) -> Schedule {
-        Schedule(Kind::Once(when.into()))
+        let Deadline { time, clock } = when.into();
+        Schedule(Kind::Once(time, clock))
     }
 
     /// A single slot, `delay` after the job is spawned, rescheduled or written to a store.
@@ -209,7 +211,7 @@ impl Schedule {
     pub(crate) fn is_same(&self, other: &Schedule) -> bool {
         match (&self.0, &other.0) {
             (Kind::Every(a), Kind::Every(b)) | (Kind::FixedDelay(a), Kind::FixedDelay(b)) => a == b,
-            (Kind::Once(a), Kind::Once(b)) => a == b,
+            (Kind::Once(a, a_clock), Kind::Once(b, b_clock)) => a == b && a_clock == b_clock,
             (Kind::Rule(a), Kind::Rule(b)) => Arc::ptr_eq(a, b),
             #[cfg(feature = "cron")]
             (Kind::Cron(a, a_zone, _), Kind::Cron(b, b_zone, _)) => {
@@ -230,7 +232,7 @@ impl Schedule {
     fn clock(&self) -> Clock {
         match &self.0 {
             Kind::Every(_) | Kind::FixedDelay(_) | Kind::After(_) => Clock::Steady,
-            Kind::Once(when) => when.clock,
+            Kind::Once(_, clock) => *clock,
             Kind::Rule(rule) => rule.clock(),
             #[cfg(feature = "cron")]
             Kind::Cron(..) | Kind::Dated(..) => Clock::Wall,
@@ -242,7 +244,7 @@ impl Schedule {
     fn following(&self, slot: Time) -> Result<Time, RuleFault> {
         match &self.0 {
             Kind::Every(period) => Ok(slot + *period),
-            Kind::FixedDelay(_) | Kind::Once(_) | Kind::After(_) => Ok(Time::NEVER),
+            Kind::FixedDelay(_) | Kind::Once(..) | Kind::After(_) => Ok(Time::NEVER),
             Kind::Rule(rule) => rule.following(slot),
             #[cfg(feature = "cron")]
             Kind::Cron(expression, zone, _) => {
@@ -264,7 +266,7 @@ impl Schedule {
 
     /// Whether it has a single slot, as [`once`](Self::once) and [`after`](Self::after) do.
     pub fn is_once(&self) -> bool {
-        matches!(self.0, Kind::Once(_) | Kind::After(_))
+        matches!(self.0, Kind::Once(..) | Kind::After(_))
     }
 }
 

@@ -4,15 +4,15 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{Kind, Schedule};
-use crate::time::Deadline;
+use crate::time::{Clock, Time};
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match &self.0 {
-            Kind::Every(period) => format!("every {}", exact(*period)),
-            Kind::FixedDelay(delay) => format!("delay {}", exact(*delay)),
-            Kind::After(delay) => format!("after {}", exact(*delay)),
-            Kind::Once(when) => match wall_time(*when) {
+            Kind::Every(period) => format!("every {}", Readable(*period)),
+            Kind::FixedDelay(delay) => format!("delay {}", Readable(*delay)),
+            Kind::After(delay) => format!("after {}", Readable(*delay)),
+            Kind::Once(time, clock) => match wall_time(*time, *clock) {
                 Some(time) => format!("once {time}"),
                 None => "once".to_owned(),
             },
@@ -25,43 +25,15 @@ impl fmt::Display for Schedule {
     }
 }
 
-/// The units of elapsed time: symbol, name and nanoseconds.
-const UNITS: [(&str, &str, u128); 6] = [
-    ("h", "hour", 3_600_000_000_000),
-    ("m", "minute", 60_000_000_000),
-    ("s", "second", 1_000_000_000),
-    ("ms", "millisecond", 1_000_000),
-    ("µs", "microsecond", 1_000),
-    ("ns", "nanosecond", 1),
-];
-
-/// As in `25h 1s 500ms`. It has no days, which a reader could take for the calendar's.
-fn exact(length: Duration) -> String {
-    in_units(length, |count, symbol, _| format!("{count}{symbol}"))
-}
-
-/// Has `write` show each count of a unit that is not zero, given the unit's symbol and name.
-pub(super) fn in_units(length: Duration, write: fn(u128, &str, &str) -> String) -> String {
-    let mut rest = length.as_nanos();
-    let mut parts = Vec::new();
-    for (symbol, name, nanos) in UNITS {
-        if rest >= nanos || (length.is_zero() && symbol == "s") {
-            parts.push(write(rest / nanos, symbol, name));
-        }
-        rest %= nanos;
-    }
-    parts.join(" ")
-}
-
-/// The deadline as a date and a time in UTC, if it is on the wall clock.
+/// `time` as a date and a time in UTC, if it is on the wall clock.
 #[cfg(feature = "cron")]
-pub(super) fn wall_time(when: Deadline) -> Option<String> {
-    let time = when.time.to_timestamp()?;
-    (when.clock == crate::time::Clock::Wall).then(|| time.to_string())
+pub(super) fn wall_time(time: Time, clock: Clock) -> Option<String> {
+    let time = time.to_timestamp()?;
+    (clock == Clock::Wall).then(|| time.to_string())
 }
 
 #[cfg(not(feature = "cron"))]
-pub(super) fn wall_time(_when: Deadline) -> Option<String> {
+pub(super) fn wall_time(_time: Time, _clock: Clock) -> Option<String> {
     None
 }
 

@@ -69,7 +69,7 @@ impl Schedule {
         let mut last = Time::from(after.timestamp());
         std::iter::from_fn(move || {
             last = match schedule.0 {
-                Kind::Once(when) if when.clock == Clock::Wall && when.time > last => when.time,
+                Kind::Once(time, Clock::Wall) if time > last => time,
                 Kind::FixedDelay(delay) => last + delay,
                 Kind::Rule(_) => return None,
                 _ => schedule.following(last).ok()?,

@@ -122,7 +122,7 @@ impl Timing {
             Kind::Every(period) => Schedule::every(whole_micros(period)),
             Kind::FixedDelay(delay) => Schedule::fixed_delay(whole_micros(delay)),
             Kind::After(delay) => Schedule::after(whole_micros(delay)),
-            Kind::Once(when) => Schedule::once(write_time(when)?),
+            Kind::Once(time, clock) => Schedule::once(write_time(Deadline { time, clock })?),
             Kind::Rule(_) => {
                 return Err("a custom rule is code, which a database cannot hold; \
                             use a cron expression, an interval or a single time"
@@ -172,9 +172,14 @@ pub(super) fn resolve_schedule(text: String, now: Micros) -> Result<String, Stri
     timing.write_schedule()
 }
 
-/// What the `schedule` column of schema 1 must become to keep its meaning, if it must change.
+/// What the `schedule` column of schema 1 must become, if it must change.
 pub(super) fn upgrade_schedule(text: &str) -> Option<String> {
     let (keyword, rest) = text.trim().split_once(' ')?;
+    if matches!(keyword, "every" | "delay") {
+        // `24h` is now written `1d`, and declaring a job again must find its row unchanged.
+        let respelled = read_schedule(text).ok()?.to_string();
+        return (respelled != text).then_some(respelled);
+    }
     let marked = format!("{keyword}-v1 {rest}");
     // A zone that this machine lacks must not hide the expression behind it.
     let without_zone = |text: &str| {

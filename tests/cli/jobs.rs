@@ -76,7 +76,7 @@ async fn add_writes_the_job_that_was_asked_for(site: Site) {
     ]);
     assert_eq!(
         (&replaced["schedule"], &replaced["state"]),
-        (&json!("every 48h"), &json!("paused"))
+        (&json!("every 2d"), &json!("paused"))
     );
 
     site.fails(&["add", "b", "send", "0 24 * * *"], 2, "hour \"24\"");

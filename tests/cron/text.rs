@@ -31,12 +31,12 @@ fn each_kind_is_written_read_back_and_described() {
         ),
         (
             Schedule::every(secs(14 * 86_400)),
-            "every 336h",
+            "every 14d",
             "Every 14 days.",
         ),
         (
             Schedule::fixed_delay(Duration::new(1, 2_003_004)),
-            "delay 1s 2ms 3µs 4ns",
+            "delay 1.002003004s",
             "1 second 2 milliseconds 3 microseconds 4 nanoseconds after each run.",
         ),
         (
@@ -105,6 +105,9 @@ fn each_kind_is_written_read_back_and_described() {
     }
     for schedule in [
         Schedule::every(Duration::MAX),
+        Schedule::every(Duration::new(86_400, 1_001)),
+        Schedule::every(Duration::new(60, 999_999_999)),
+        Schedule::every(Duration::from_nanos(1)),
         Schedule::after(Duration::ZERO),
     ] {
         let text = schedule.to_string();
@@ -121,8 +124,8 @@ fn text_as_people_type_it() {
         ("rate(5 minutes)", "every 5m"),
         ("@every 90m", "every 1h 30m"),
         ("Every 90 Minutes", "every 1h 30m"),
-        ("every 1d 1h 1m 1.5s", "every 25h 1m 1s 500ms"),
-        ("after 14 days", "after 336h"),
+        ("every 25h 1m 1s 500ms", "every 1d 1h 1m 1.5s"),
+        ("after 14 days", "after 14d"),
         ("delay PT90S", "delay 1m 30s"),
         (
             "once 2030-01-01 09:00[Asia/Tokyo]",

@@ -269,7 +269,7 @@ async fn schedules_display_in_words() {
     let cases = [
         (
             Schedule::every(secs(90_061) + ms(500)),
-            "every 25h 1m 1s 500ms",
+            "every 1d 1h 1m 1.5s",
         ),
         (Schedule::every(ms(50)), "every 50ms"),
         (Schedule::fixed_delay(secs(120)), "delay 2m"),

@@ -251,7 +251,7 @@ async fn each_kind_of_schedule_is_read_back(site: Site) {
     for (schedule, text, first) in [
         (
             Schedule::every(HOUR + ms(1500)),
-            "every 1h 1s 500ms",
+            "every 1h 1.5s",
             "01-01T00:00:00",
         ),
         (

@@ -241,7 +241,7 @@ mod tests {
         assert!(size_of::<Bytes>() <= 40);
         for text in [
             "59 59 23 * * MON-FRI",
-            "*/5 9-17 * * MON-FRI",
+            "*/5 9-17 * * 1-5",
             "cron(0 9 L * ? *)",
             "@every 1h30m",
         ] {

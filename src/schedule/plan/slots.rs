@@ -23,7 +23,8 @@ impl Plan {
                 self.next = Time::NEVER;
                 self.align(now);
             }
-            (&Kind::Once(when), _) => {
+            (&Kind::Once(time, clock), _) => {
+                let when = Deadline { time, clock };
                 let start = start_at.map_or(Time::MIN, |at| now.convert(at, when.clock));
                 self.set_next(Ok(when.time.max(start)), now);
             }

@@ -43,11 +43,11 @@ impl Database {
 }
 
 impl Tx<'_> {
-    /// Marks the cron expressions of schema 1 that would now be refused or read otherwise. Only
-    /// the parser can tell which those are.
+    /// Marks the cron expressions of schema 1 that would now be refused or read otherwise, and
+    /// respells lengths. Only the parser can tell which rows those are.
     async fn upgrade_schedules(&mut self) -> Result<()> {
         let page = "SELECT name, schedule FROM tickwheel.job_data
-                    WHERE name > $1 AND schedule LIKE '%cron%' ORDER BY name LIMIT 2000";
+                    WHERE name > $1 AND schedule NOT LIKE 'once %' ORDER BY name LIMIT 2000";
         let update = "UPDATE tickwheel.job_data SET schedule = upgraded FROM batch
                       WHERE name = wanted";
         let mut last = String::new();
