@@ -24,12 +24,14 @@
 //! | Repeat a job | [`Scheduler::spawn_every`], `Scheduler::spawn_cron` |
 //! | Name, bound, time out or retry it | [`Scheduler::job`], [`JobBuilder`], [`Schedule`] |
 //! | Pause, trigger or reschedule it | [`ScheduleHandle`], [`Scheduler::get`] |
+//! | Limit or rank jobs by tenant or kind | [`Scheduler::group`], [`Limits`] |
 //! | See what happens | [`Scheduler::jobs`], [`Scheduler::stats`], [`Scheduler::events`] |
 //! | Stop | [`Scheduler::shutdown`], [`Scheduler::drain`] |
 //! | Test on paused time | [`Scheduler::idle`], [`WallClock`] |
 //! | Keep jobs across restarts and share them between machines | the module `store` |
 //!
-//! Jobs that fail or panic are logged through [`tracing`], so install a subscriber to see them.
+//! Panics, and the errors of jobs that have a schedule, are logged through [`tracing`], so install
+//! a subscriber to see them. What a one-shot future returns goes to its handle alone.
 //!
 //! For a few timers that need no limit, control or calendar, `tokio::spawn` with
 //! `tokio::time::sleep` is enough.
@@ -105,6 +107,9 @@ mod manual {
     #[cfg(feature = "sqlite")]
     #[doc = include_str!("../docs/failures.md")]
     mod failures {}
+    #[cfg(feature = "sqlite")]
+    #[doc = include_str!("../docs/groups.md")]
+    mod groups {}
     #[cfg(all(feature = "metrics", feature = "sqlite"))]
     #[doc = include_str!("../docs/observing.md")]
     mod observing {}
