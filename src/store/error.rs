@@ -88,6 +88,11 @@ impl StoreError {
         StoreError(Arc::clone(&self.0))
     }
 
+    /// Whether PostgreSQL gave up waiting for another client's lock.
+    pub(super) fn is_locked(&self) -> bool {
+        self.has_code(|code| code == "55P03")
+    }
+
     /// Whether the database answered with such an error code.
     fn has_code(&self, matches: impl Fn(&str) -> bool) -> bool {
         let Kind::Database(sqlx::Error::Database(error)) = &*self.0 else {

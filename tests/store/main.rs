@@ -35,6 +35,10 @@ mod declaring;
 mod editing;
 mod failures;
 mod hooks;
+mod fairness;
+mod group_model;
+mod groups;
+mod hardships;
 mod leases;
 #[cfg(feature = "sqlite")]
 mod model;
@@ -52,4 +56,5 @@ mod selections;
 mod stopping;
 mod summary;
 mod support;
+mod upgrading;
 mod within;

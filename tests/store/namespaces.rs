@@ -73,7 +73,7 @@ async fn opening_without_migrating_changes_nothing(site: Site) {
     assert!(!site.folder().join("jobs.db").exists());
     site.sql("CREATE TABLE mine (id text)").await;
     assert!(refusal().await.contains("no job store"));
-    site.sql(crate::opening::fixture(&site)).await;
+    site.sql(site.version_1()).await;
     assert!(refusal().await.contains("version 1"));
     let version = site.number("SELECT version FROM tickwheel.version").await;
     assert_eq!(version, 1);

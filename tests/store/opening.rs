@@ -29,15 +29,8 @@ async fn several_processes_open_a_new_database_at_once(site: Site) {
     assert_eq!(store.list(None, 99).await.unwrap().len(), 8);
 }
 
-pub fn fixture(site: &Site) -> &'static str {
-    match site.is_sqlite() {
-        true => include_str!("fixtures/sqlite-1.sql"),
-        false => include_str!("fixtures/postgres-1.sql"),
-    }
-}
-
-async fn a_newer_schema_is_refused_untouched(site: Site) {
-    site.sql(fixture(&site)).await;
+pub async fn a_newer_schema_is_refused_untouched(site: Site) {
+    site.sql(site.version_1()).await;
     site.sql("UPDATE tickwheel.version SET version = 99").await;
     let file = || std::fs::read(site.folder().join("jobs.db")).ok();
     let before = file();
@@ -83,7 +76,7 @@ async fn the_applications_pool_is_left_as_it_was(site: Site) {
 
 /// The fixtures never change. Every later release must pass this test as it stands.
 async fn version_1_opens_whole(site: Site) {
-    site.sql(fixture(&site)).await;
+    site.sql(site.version_1()).await;
     let store = site.open().await;
     let at = |text: &str| format!("{text}Z").parse::<Timestamp>().unwrap();
     let (past, future) = (at("2025-01-01T00:00"), at("2100-01-01T00:00"));
@@ -227,7 +220,7 @@ async fn sqlite_works_in_memory() {
 #[tokio::test]
 async fn statuses_and_records_serialize() {
     let site = Site::sqlite();
-    site.sql(fixture(&site)).await;
+    site.sql(site.version_1()).await;
     let store = site.open().await;
     let delay = json!(status(&store, "delay").await);
     assert_eq!(

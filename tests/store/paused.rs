@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tickwheel::jiff::Timestamp;
 use tickwheel::store::{HandlerError, Store};
-use tickwheel::{Outcome, Retry, Run, Schedule, Scheduler, WallClock};
+use tickwheel::{Outcome, Retry, Run, Schedule, Scheduler};
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
@@ -22,20 +22,6 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 fn at(text: &str) -> Timestamp {
     format!("{text}Z").parse().unwrap()
-}
-
-/// Runs `test` on paused time, with a store whose clock starts with the year 2040.
-async fn paused(site: Site, test: impl AsyncFnOnce(Store, WallClock) + Send + 'static) {
-    let run = move || {
-        let mut builder = tokio::runtime::Builder::new_current_thread();
-        let runtime = builder.enable_all().start_paused(true).build().unwrap();
-        runtime.block_on(async {
-            let clock = WallClock::starting_at(at("2040-01-01T00:00"));
-            let store = Store::builder().wall_clock(clock.clone()).open(&site.url);
-            test(store.await.unwrap(), clock).await;
-        });
-    };
-    tokio::task::spawn_blocking(run).await.unwrap();
 }
 
 async fn start(store: &Store) -> (Scheduler, Probe) {

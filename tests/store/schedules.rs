@@ -87,7 +87,7 @@ async fn a_zone_that_only_this_machine_knows_is_refused(site: Site) {
 }
 
 async fn cron_text_of_version_1_keeps_its_meaning(site: Site) {
-    site.sql(crate::opening::fixture(&site)).await;
+    site.sql(site.version_1()).await;
     // Each with its runs in the 49 hours from Saturday 30 October 2027, when the clocks go back.
     let jobs = [
         ("celery", "cron", "TZ=Europe/Berlin 0 9 * * ? *", true, 49),

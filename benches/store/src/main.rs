@@ -1,4 +1,4 @@
-//! Measures stored jobs beside apalis and graphile_worker.
+//! Measures stored jobs beside apalis, awa and graphile_worker.
 //!
 //! ```text
 //! scripts/with-postgres cargo run --release --manifest-path benches/store/Cargo.toml -- all
@@ -6,106 +6,72 @@
 //!
 //! The `sqlite` suite needs no server. docs/performance.md gives the method.
 
-mod apalis;
-mod graphile;
-mod site;
 mod wheel;
 
+use harness::Case;
 use harness::Unit::{Bytes, Nanos};
-use harness::{Case, Outcome, Params, Sample};
+use peers::site::Engine;
+use peers::{BACKLOG, Workload, on};
 
-use apalis::Schema;
-use site::{Engine, Site};
-
-/// The jobs in a backlog.
-const BACKLOG: usize = 50_000;
-
-/// As many as an entrant whose cost is quadratic can drain in seconds.
-const SMALL_BACKLOG: usize = 5000;
+use wheel::{Crowd, Wheel};
 
 fn main() -> std::process::ExitCode {
-    let graphile = Case::new("postgres/graphile")
-        .entrant("tickwheel", drain(Engine::Postgres, BACKLOG))
-        .entrant("graphile_worker", on(Engine::Postgres, graphile::drain))
-        .row("time", Nanos, "drain 50k due jobs, time per job");
-    let as_shipped = Case::new("sqlite/as-shipped")
-        .entrant("tickwheel", drain(Engine::Sqlite, SMALL_BACKLOG))
-        .entrant(
-            "apalis-100",
-            on(Engine::Sqlite, async |site, p| {
-                apalis::drain(site, p.size(SMALL_BACKLOG), 100, Schema::Shipped).await
-            }),
-        )
-        .entrant(
-            "apalis-5000",
-            on(Engine::Sqlite, async |site, p| {
-                apalis::drain(site, p.size(SMALL_BACKLOG), 5000, Schema::Shipped).await
-            }),
-        )
-        .row("time", Nanos, "drain 5k due jobs, time per job")
-        .target(2.0);
-    let mut all = vec![as_shipped];
-    all.extend(cases("sqlite", Engine::Sqlite));
+    let mut all = cases("sqlite", Engine::Sqlite);
     all.extend(cases("postgres", Engine::Postgres));
-    all.push(graphile);
+    let snapshot = shared_case("snapshot/load".into(), Workload::UnderSnapshot, Engine::Postgres);
+    all.push(
+        snapshot
+            .row("first", Nanos, "under a held snapshot, time per job in the first 10 s")
+            .row("last", Nanos, "the same, in the last 10 s of 60")
+            .target(2.0),
+    );
     harness::main(&all)
 }
 
-fn cases(suite: &str, engine: Engine) -> [Case; 4] {
-    let apalis = |batch| {
-        on(engine, async move |site, p| {
-            apalis::drain(site, p.size(BACKLOG), batch, Schema::Tuned).await
-        })
-    };
-    let beside = |future| {
-        on(engine, async move |site, p| {
-            wheel::beside(site, p, future).await
-        })
-    };
-    [
-        Case::new(format!("{suite}/drain"))
-            .entrant("tickwheel", drain(engine, BACKLOG))
-            .entrant("apalis-1000", apalis(1000))
-            .entrant("apalis-5000", apalis(5000))
-            .entrant("apalis-20000", apalis(20_000))
+fn shared_case(id: String, workload: Workload, engine: Engine) -> Case {
+    let case = Case::new(id).entrant("tickwheel", workload.of::<Wheel>(engine));
+    workload.add_peers(case, engine)
+}
+
+fn cases(suite: &str, engine: Engine) -> Vec<Case> {
+    let shared = [
+        (Workload::Drain, "drain", "drain 50k due jobs", 2.0),
+        (Workload::DrainSleeping, "sleep", "drain 50k that sleep 10 ms", 1.5),
+        (Workload::Add, "add-one", "add jobs one by one", 1.0),
+        (Workload::AddFromTasks, "add-tasks", "add from 64 tasks", 2.0),
+        (Workload::AddInBulk, "add-bulk", "add 50k in one call", 2.0),
+    ];
+    let shared = shared.map(|(workload, name, label, target)| {
+        let case = shared_case(format!("{suite}/{name}"), workload, engine);
+        case.row("time", Nanos, format!("{label}, time per job")).target(target)
+    });
+    let beside = |crowd, count| on(engine, async move |site, p| wheel::beside(site, p, crowd, count).await);
+    let own = [
+        Case::new(format!("{suite}/groups"))
+            .variants_of("tickwheel")
+            .entrant("1k-limited-groups", on(engine, async |site, p| wheel::drain_groups(site, p.size(BACKLOG)).await))
+            .entrant("no-groups", Workload::Drain.of::<Wheel>(engine))
             .row("time", Nanos, "drain 50k due jobs, time per job")
             .target(2.0),
-        Case::new(format!("{suite}/add"))
-            .entrant("tickwheel", on(engine, wheel::add))
-            .entrant("apalis", on(engine, apalis::add))
-            .row("time", Nanos, "add jobs one by one, time per job"),
         Case::new(format!("{suite}/lateness"))
             .entrant("tickwheel", on(engine, wheel::lateness))
             .row("p50", Nanos, "50 runs a second, median lateness")
             .row("p99", Nanos, "50 runs a second, p99 lateness"),
-        Case::new(format!("{suite}/million"))
+        Case::new(format!("{suite}/future"))
             .variants_of("tickwheel")
-            .entrant("1M-future-jobs", beside(1_000_000))
-            .entrant("1k-future-jobs", beside(1000))
+            .entrant("1M-future-jobs", beside(Crowd::Future, 1_000_000))
+            .entrant("1k-future-jobs", beside(Crowd::Future, 1000))
             .row("claim", Nanos, "one job at a time, from claim to claim")
             .target(1.5)
             .row("memory", Bytes, "the worker's heap")
             .target(1.5),
-    ]
+        Case::new(format!("{suite}/full-group"))
+            .variants_of("tickwheel")
+            .entrant("1M-waiting", beside(Crowd::Blocked, 1_000_000))
+            .entrant("none-waiting", beside(Crowd::Blocked, 0))
+            .row("claim", Nanos, "beside a full group, from claim to claim")
+            .target(1.5),
+    ];
+    shared.into_iter().chain(own).collect()
 }
 
-fn drain(engine: Engine, jobs: usize) -> impl Fn(Params) -> Outcome {
-    on(engine, async move |site, p| {
-        wheel::drain(site, p.size(jobs)).await
-    })
-}
-
-/// An entrant that runs `workload` on a fresh database.
-fn on(
-    engine: Engine,
-    workload: impl AsyncFn(&Site, Params) -> Sample + 'static,
-) -> impl Fn(Params) -> Outcome {
-    move |params| {
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let site = Site::new(engine).await;
-            let sample = workload(&site, params).await;
-            site.remove().await;
-            Ok(sample)
-        })
-    }
-}

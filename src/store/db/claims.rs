@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::columns::{LONG_ARGS_BYTES, PARKED, PLAIN, QUEUED, read_rows, select_list};
+use super::columns::{PARKED, PLAIN, QUEUED};
+use super::rewrite::read_short_rows;
 use super::wakeups::Queue;
 use super::{Tx, Value};
 use crate::store::error::Result;
@@ -36,19 +37,20 @@ pub(in crate::store) enum End {
     Newest,
 }
 
+/// What the jobs that are due are likely to be. Either guess gives the same rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::store) enum Kind {
+    /// They have never been claimed.
+    New,
+    Any,
+}
+
 /// The condition on a row of `job_data` that nobody holds at `batch.now`.
 const UNLEASED: &str = "(lease_until IS NULL OR lease_until <= batch.now)";
 
 /// The condition on a row that is in the queue of a row of `batch`.
 pub(super) const IN_QUEUE: &str =
     "group_name = batch.in_group AND handler = batch.of_handler AND priority = batch.at_priority";
-
-/// The select list for `read_row`, which leaves long arguments empty.
-pub(super) fn short_row() -> String {
-    select_list(&format!(
-        "CASE WHEN octet_length(args) <= {LONG_ARGS_BYTES} THEN args END"
-    ))
-}
 
 impl Tx<'_> {
     /// Looks at each handler, given with the time from which to look for its plain jobs.
@@ -95,6 +97,7 @@ impl Tx<'_> {
         &mut self,
         fetches: &[Fetch<'_>],
         end: End,
+        kind: Kind,
         now: Micros,
     ) -> Result<Vec<Row>> {
         // SQLite cannot take a limit from each row of a batch, so equal limits go together.
@@ -110,6 +113,11 @@ impl Tx<'_> {
             batch.extend([fetch.from.into(), now.into(), Value::from(fetch.count)]);
         }
         let columns = [&Queue::COLUMNS[..], &["since", "now", "quota"]].concat();
+        let selected = if kind == Kind::New {
+            self.new_row()
+        } else {
+            self.short_row()
+        };
         let mut rows = Vec::new();
         for ((is_plain, _), batch) in batches {
             let queue = match is_plain {
@@ -117,7 +125,7 @@ impl Tx<'_> {
                 false => format!("{IN_QUEUE} AND {QUEUED}"),
             };
             let due = format!(
-                "FROM tickwheel.job_data
+                "FROM tickwheel.job_data AS job
                  WHERE {queue} AND due_at BETWEEN batch.since AND batch.now AND {UNLEASED}
                  ORDER BY due_at {}",
                 if end == End::Oldest { "ASC" } else { "DESC" },
@@ -125,19 +133,19 @@ impl Tx<'_> {
             let sql = match has_lateral {
                 true => format!(
                     "SELECT job.* FROM batch CROSS JOIN LATERAL (
-                         SELECT {} {due} LIMIT batch.quota FOR UPDATE SKIP LOCKED
-                     ) AS job",
-                    short_row(),
+                         SELECT {selected} {due} LIMIT batch.quota FOR UPDATE SKIP LOCKED
+                     ) AS job"
                 ),
                 false => format!(
-                    "SELECT {} FROM batch CROSS JOIN tickwheel.job_data AS job
-                     WHERE job.rowid IN (SELECT rowid {due} LIMIT (SELECT quota FROM batch))",
-                    short_row(),
+                    "SELECT {selected} FROM batch CROSS JOIN tickwheel.job_data AS job
+                     WHERE job.rowid IN (SELECT rowid {due} LIMIT (SELECT quota FROM batch))"
                 ),
             };
-            rows.extend(read_rows(
-                &self.run_with(&columns, &batch, &sql).await?.rows,
-            )?);
+            let found = self.run_with(&columns, &batch, &sql).await?.rows;
+            rows.append(&mut match kind {
+                Kind::New => self.read_new_rows(found).await?,
+                Kind::Any => read_short_rows(&found)?,
+            });
         }
         Ok(rows)
     }
@@ -150,13 +158,14 @@ impl Tx<'_> {
         now: Micros,
     ) -> Result<Vec<Row>> {
         let sql = format!(
-            "SELECT {} FROM tickwheel.job_data WHERE handler = $1 AND {PARKED} AND due_at <= $2
+            "SELECT {} FROM tickwheel.job_data AS job
+             WHERE handler = $1 AND {PARKED} AND due_at <= $2
              ORDER BY due_at LIMIT $3 {}",
-            short_row(),
+            self.short_row(),
             self.dialect().lock_free,
         );
         let values = [handler.into(), now.into(), limit.into()];
-        read_rows(&self.run(&sql, &values).await?.rows)
+        read_short_rows(&self.run(&sql, &values).await?.rows)
     }
 
     /// Reads the arguments of the first of these jobs, until they come to `most_bytes`.

@@ -35,6 +35,12 @@ macro_rules! columns {
             [$(row.$($field).+.to_value()),*]
         }
 
+        /// Sets the flag of each column in which the rows differ.
+        pub(super) fn mark_differences(old: &Row, new: &Row, flags: &mut [bool; NAMES.len()]) {
+            let [$($column),*] = flags;
+            $(*$column = *$column || old.$($field).+ != new.$($field).+;)*
+        }
+
         /// Reads the columns in the order of `NAMES`.
         pub(super) fn read_row(cells: &mut Reader<'_>) -> Result<Row> {
             let mut row = Row::default();

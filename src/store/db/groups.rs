@@ -133,7 +133,8 @@ impl Tx<'_> {
                 .iter()
                 .flat_map(|&(group, paid)| [group.into(), paid.into()]),
         );
-        let sql = "INSERT INTO tickwheel.rates SELECT * FROM batch WHERE true
+        let sql =
+            "INSERT INTO tickwheel.rates (group_name, paid_until) SELECT * FROM batch WHERE true
                    ON CONFLICT (group_name) DO UPDATE SET paid_until = excluded.paid_until";
         let columns = ["group_name", "paid_until"];
         self.run_with(&columns, &batch, sql).await.map(drop)

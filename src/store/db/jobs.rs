@@ -3,10 +3,10 @@
 
 use std::collections::HashSet;
 
-use super::columns::{ARGS, LONG_ARGS_BYTES, NAMES, REVISION, read_rows, values};
 use super::insert::{IF_FREE, Insert};
+use super::columns::{ARGS, LONG_ARGS_BYTES, NAMES, REVISION, mark_differences, read_rows, values};
 use super::wakeups::Wakeup;
-use super::{Cells, Tx, Value};
+use super::{Answer, Cells, Tx, Value};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
 use crate::store::random;
@@ -20,10 +20,7 @@ pub(super) fn read_names<C: FromIterator<String>>(rows: &[Cells]) -> Result<C> {
 fn changed_columns(changes: &[(&Row, &Row)]) -> Vec<usize> {
     let mut differs = [false; NAMES.len()];
     for (old, new) in changes {
-        let (old, new) = (values(old), values(new));
-        for (index, differs) in differs.iter_mut().enumerate() {
-            *differs = *differs || old[index] != new[index];
-        }
+        mark_differences(old, new, &mut differs);
     }
     Vec::from_iter((REVISION + 1..NAMES.len()).filter(|&index| differs[index]))
 }
@@ -67,65 +64,56 @@ impl Tx<'_> {
 
     /// Turns each old row into the new one, stamped with `revision`, unless it has been written
     /// since it was read. Returns the names of those that have.
-    pub(in crate::store) async fn update_jobs(
+    pub(in crate::store) async fn update_jobs<'r>(
         &mut self,
-        changes: &[(&Row, &Row)],
+        changes: &[(&'r Row, &'r Row)],
         revision: i64,
         now: Micros,
     ) -> Result<HashSet<String>> {
-        let target = "batch.wanted AND job.revision = batch.known";
-        self.update(changes, target, revision, now).await
+        let key = |old: &'r Row| [old.name.as_str().into(), old.revision.into()];
+        let target = "job.name = batch.wanted AND job.revision = batch.known";
+        let answer = self.update(changes, ["wanted", "known"], key, target, revision);
+        let written = answer.await?.changed;
+        self.finish_update(changes, written, revision, now).await
     }
 
-    /// Like [`update_jobs`](Tx::update_jobs), but also refuses the rows that others have locked.
-    pub(in crate::store) async fn try_update_jobs(
+    /// Writes the columns that differ. `target` follows `WHERE`, and finds each row by its `key`,
+    /// whose columns in `batch` are `key_columns`.
+    pub(super) async fn update<'r, const N: usize>(
         &mut self,
-        changes: &[(&Row, &Row)],
-        revision: i64,
-        now: Micros,
-    ) -> Result<HashSet<String>> {
-        let target = self.unless_locked("job.revision = batch.known");
-        self.update(changes, &target, revision, now).await
-    }
-
-    /// Follows `name =` in an update. It matches `batch.wanted`, if that job meets `condition` and
-    /// nobody else has locked it.
-    pub(super) fn unless_locked(&self, condition: &str) -> String {
-        match self.dialect().has_row_locks() {
-            true => format!(
-                "(SELECT name FROM tickwheel.job_data AS job WHERE name = batch.wanted AND {condition}
-                  FOR UPDATE SKIP LOCKED)"
-            ),
-            false => format!("batch.wanted AND {condition}"),
-        }
-    }
-
-    async fn update(
-        &mut self,
-        changes: &[(&Row, &Row)],
+        changes: &[(&'r Row, &'r Row)],
+        key_columns: [&str; N],
+        key: impl Fn(&'r Row) -> [Value<'r>; N],
         target: &str,
         revision: i64,
-        now: Micros,
-    ) -> Result<HashSet<String>> {
+    ) -> Result<Answer> {
         let written = [&[REVISION], &changed_columns(changes)[..]].concat();
-        let mut batch = Vec::with_capacity(changes.len() * (written.len() + 2));
+        let mut batch = Vec::with_capacity(changes.len() * (written.len() + N));
         for (old, new) in changes {
             let values = self.values_to_write(new, revision);
-            batch.extend([old.name.as_str().into(), Value::from(old.revision)]);
+            batch.extend(key(old));
             batch.extend(written.iter().map(|&index| values[index]));
         }
         let written = Vec::from_iter(written.iter().map(|&index| NAMES[index]));
         let assign = |column| format!("{column} = batch.{column}");
         let sql = format!(
-            "UPDATE tickwheel.job_data AS job SET {} FROM batch
-             WHERE job.name = {target}",
+            "UPDATE tickwheel.job_data AS job SET {} FROM batch WHERE {target}",
             Vec::from_iter(written.iter().map(assign)).join(", "),
         );
-        let columns = [&["wanted", "known"], &written[..]].concat();
-        let written = self.run_with(&columns, &batch, &sql).await?.changed;
+        let columns = [&key_columns[..], &written[..]].concat();
+        self.run_with(&columns, &batch, &sql).await
+    }
+
+    /// Follows an [`update`](Tx::update) of `written` rows, and returns the names of the others.
+    pub(super) async fn finish_update(
+        &mut self,
+        changes: &[(&Row, &Row)],
+        written: u64,
+        revision: i64,
+        now: Micros,
+    ) -> Result<HashSet<String>> {
         let rows = Vec::from_iter(changes.iter().map(|&(_, new)| new));
         let refused = self.not_written(&rows, revision, written).await?;
-
         let updated = (changes.iter()).filter(|(_, new)| !refused.contains(&new.name));
         let updated = Vec::from_iter(updated.map(|&(old, new)| (Some(old), new)));
         self.follow_writes(&updated, now).await?;
@@ -181,7 +169,7 @@ impl Tx<'_> {
                 long_args.extend([Value::from(name), args.into()]);
             }
         }
-        let sql = "REPLACE INTO tickwheel.long_args SELECT * FROM batch";
+        let sql = "REPLACE INTO tickwheel.long_args (job, json) SELECT * FROM batch";
         self.run_with(&["job", "json"], &long_args, sql).await?;
         let sql = "DELETE FROM tickwheel.long_args WHERE job IN (SELECT name FROM batch)";
         self.run_with(&["name"], &shortened, sql).await?;

@@ -33,6 +33,7 @@ mod namespace;
 mod postgres;
 mod queues;
 mod recent;
+mod rewrite;
 mod schema;
 mod select;
 mod spare;
@@ -50,7 +51,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::watch;
 
 pub(super) use bulk::BulkEdit;
-pub(super) use claims::{End, Fetch};
+pub(super) use claims::{End, Fetch, Kind};
 pub(super) use edits::JobStage;
 pub(super) use filter::Filter;
 pub(super) use groups::GroupState;
@@ -58,6 +59,7 @@ pub(super) use leases::Standing;
 pub(super) use limit::{DEFAULT_LIMIT, limited};
 pub(super) use namespace::Namespace;
 pub(super) use queues::{Head, MAX_QUEUES, Stretch, Walk};
+pub(super) use rewrite::Locks;
 pub(super) use select::Args;
 pub(super) use summary::Trouble;
 pub(super) use tx::{Access, AppConnection, Tx};
@@ -73,6 +75,8 @@ use value::{Answer, Batch, Cells, Value};
 /// The SQL that differs between the databases.
 pub(super) struct Dialect {
     pub(super) name: &'static str,
+    /// The column that tells where a row is.
+    address: &'static str,
     /// Ends a `SELECT` that locks its rows.
     lock: &'static str,
     /// Ends a `SELECT` that locks its rows, and passes over those that are locked.

@@ -1,7 +1,7 @@
 //! Which workers are running, and pruning.
 
-use super::claims::short_row;
-use super::columns::{INACTIVE, read_rows};
+use super::columns::INACTIVE;
+use super::rewrite::read_short_rows;
 use super::{Cells, Tx, Value};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
@@ -148,10 +148,10 @@ impl Tx<'_> {
         limit: usize,
     ) -> Result<Vec<Row>> {
         let sql = format!(
-            "SELECT {} FROM tickwheel.job_data WHERE planned_at >= $1 LIMIT $2 {}",
-            short_row(),
+            "SELECT {} FROM tickwheel.job_data AS job WHERE planned_at >= $1 LIMIT $2 {}",
+            self.short_row(),
             self.dialect().lock_free,
         );
-        read_rows(&self.run(&sql, &[time.into(), limit.into()]).await?.rows)
+        read_short_rows(&self.run(&sql, &[time.into(), limit.into()]).await?.rows)
     }
 }

@@ -4,6 +4,7 @@ use sqlx::Row;
 
 use crate::store::error::Result;
 use crate::store::micros::Micros;
+use crate::store::row::Address;
 
 /// A parameter. A null has a type too, which PostgreSQL needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +13,7 @@ pub(super) enum Value<'a> {
     Int(Option<i64>),
     Time(Option<Micros>),
     Text(Option<&'a str>),
+    Address(Address),
 }
 
 macro_rules! value_from {
@@ -25,6 +27,7 @@ macro_rules! value_from {
 }
 
 value_from!(
+    Address => Address,
     bool => Bool,
     i64 => Int,
     Option<i64> => Int,
@@ -128,7 +131,7 @@ macro_rules! plain_cells {
     )*};
 }
 
-plain_cells!(bool, i64, Option<i64>, Micros, Option<Micros>);
+plain_cells!(Address, bool, i64, Option<i64>, Micros, Option<Micros>);
 
 /// SQLite lets any bytes into a text column, and one such row must not fail a whole batch.
 impl Cell for Option<String> {

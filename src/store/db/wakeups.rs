@@ -261,10 +261,11 @@ impl Tx<'_> {
     /// Deletes the wake-ups of those of the queues that have no job.
     pub(in crate::store) async fn prune_wakeups(&mut self, queues: &[&Queue]) -> Result<()> {
         let batch = Vec::from_iter(queues.iter().flat_map(|queue| queue.values()));
-        let (address, lock) = match self.dialect().has_row_locks() {
-            true => ("ctid", "FOR UPDATE OF wakeup SKIP LOCKED"),
-            false => ("rowid", ""),
-        };
+        let address = self.dialect().address;
+        let lock = self
+            .dialect()
+            .lock_free
+            .replace("UPDATE", "UPDATE OF wakeup");
         // One statement, so that it sees a wake-up only together with the job that brought it.
         let sql = format!(
             "DELETE FROM tickwheel.wakeups WHERE {address} IN (

@@ -28,6 +28,11 @@ use super::timing::Timing;
 use crate::schedule::{Attempts, CORRECTION, Plan, Position};
 use crate::time::Time;
 
+/// Where a worker has found a row: its `ctid` or `rowid`. That is the cheapest way back to it, but
+/// only a hint, since a row can move.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Address(pub(super) i64);
+
 /// The columns that an upsert sets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Definition {
@@ -49,6 +54,7 @@ pub(super) struct Row {
     pub(super) id: i64,
     /// A random stamp of the last write. A write is refused unless it knows this.
     pub(super) revision: i64,
+    pub(super) address: Address,
     pub(super) definition: Definition,
     pub(super) enabled: bool,
     /// The row is kept only for its lease, so that a new job of this name waits for the old run.

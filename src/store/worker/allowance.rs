@@ -36,6 +36,8 @@ pub(super) struct Allowance {
 struct Pace {
     rate: Rate,
     paid_until: Time,
+    /// What `paid_until` is in the database.
+    stored: Time,
     /// By how much a start may follow the time that it is charged at.
     slack: Duration,
     /// The time that it may take to commit a claim and start it.
@@ -56,6 +58,7 @@ impl Pace {
         Some(Pace {
             rate,
             paid_until: rate.adopt(paid_until, (now + MAX_LEAD).time()),
+            stored: paid_until,
             slack: per / 100 + stretch,
             lead,
             now: now.time(),
@@ -120,9 +123,10 @@ impl Allowance {
         self.pace.as_mut().map(Pace::take)
     }
 
-    /// The state of its rate, to be stored.
+    /// The state of its rate, if that is to be stored.
     pub(super) fn paid_until(&self) -> Option<Micros> {
-        self.pace.map(|pace| Micros::nearest(pace.paid_until))
+        let changed = self.pace.filter(|pace| pace.paid_until != pace.stored);
+        changed.map(|pace| Micros::nearest(pace.paid_until))
     }
 
     /// When to come back, if nothing may be claimed now. The end of a run wakes a group that is
@@ -202,7 +206,7 @@ mod tests {
                         window.closes
                     });
                 }
-                state.paid_until = allowance.paid_until();
+                state.paid_until = allowance.paid_until().or(state.paid_until);
                 now = allowance.blocked_until(now).unwrap() + Duration::from_millis(rng.u64(..5));
             }
             starts.sort_unstable();

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::POLL;
 use super::turns::Place;
-use crate::store::db::Queue;
+use crate::store::db::{Kind, Queue};
 use crate::store::micros::Micros;
 
 /// A search that is quicker than this is not worth shortening.
@@ -28,6 +28,8 @@ pub(super) struct Bookmarks {
     turn: u64,
     last_group_turn: u64,
     breadth: usize,
+    /// The last rows that it read were many, and mostly new jobs.
+    expects_new: bool,
     parked_at: Option<Instant>,
 }
 
@@ -90,6 +92,19 @@ impl Bookmarks {
         } else {
             breadth * 7 / 8
         };
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        if self.expects_new {
+            Kind::New
+        } else {
+            Kind::Any
+        }
+    }
+
+    /// Notes how many rows were due, and how many of them had never run.
+    pub(super) fn on_rows_read(&mut self, rows: usize, new: usize) {
+        self.expects_new = new >= 32 && new >= rows - rows / 4;
     }
 
     /// When jobs that could not be read may next be looked at again.

@@ -106,7 +106,12 @@ impl Round<'_> {
                 count: share.count + extra,
             }));
         }
-        let mut rows = self.tx.lock_due(&fetches, end, now).await?;
+        let mut rows = self
+            .tx
+            .lock_due(&fetches, end, request.bookmarks.kind(), now)
+            .await?;
+        let new = rows.iter().filter(|row| row.progress.runs == 0).count();
+        request.bookmarks.on_rows_read(rows.len(), new);
         self.load_long_args(&mut rows, ROUND_BYTES - *bytes).await?;
 
         // The rows of each share, and how many rows each of its queues is short of a full answer.
@@ -295,21 +300,16 @@ impl Round<'_> {
             .zip(pass.grants.iter().map(|grant| &grant.lease.row));
         let put_off = pass.put_off.iter().map(|(old, new)| (old, new));
         let (changes, revision) = (Vec::from_iter(claimed.chain(put_off)), random());
-        // The rows are locked, so this refuses only one whose name is not UTF-8.
-        let refused = self
-            .tx
-            .update_jobs(&changes, revision, self.clock.now)
-            .await?;
-        let written = changes.len() - refused.len();
-        for mut grant in pass.grants {
+        let moves = self.tx.rewrite_locked(&changes, revision, self.clock.now);
+        let (moves, written) = (moves.await?, changes.len());
+        for grant in &mut pass.grants {
             let row = &mut grant.lease.row;
             row.revision = revision;
+            row.address = moves.get(&row.address).copied().unwrap_or(row.address);
             // A renewal may set it, so the result must clear it.
             row.progress.lease_group.get_or_insert_default();
-            if !refused.contains(&row.name) {
-                self.report.grants.push(grant);
-            }
         }
+        self.report.grants.append(&mut pass.grants);
         Ok(written)
     }
 
@@ -345,7 +345,7 @@ impl Round<'_> {
             });
         }
         let changes = Vec::from_iter(changes.iter().map(|(old, new)| (old, new)));
-        self.tx.update_jobs(&changes, random(), now).await?;
+        self.tx.rewrite_locked(&changes, random(), now).await?;
         request
             .bookmarks
             .on_parked_read(any_readable, Instant::now());

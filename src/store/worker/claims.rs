@@ -9,11 +9,12 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
 use super::attempt::{Attempt, Bound};
-use super::clock::Moment;
+use super::clock::{Moment, Reading};
 use super::results::{Attempted, Ended};
-use super::{POLL, Setup};
+use super::{DAY, POLL, Setup};
 use crate::job::{AttemptHandle, AttemptInfo, AttemptResult};
 use crate::store::db::Standing;
+use crate::store::micros::Micros;
 use crate::store::row::{Claim, Row};
 use crate::store::timing::Timing;
 
@@ -48,6 +49,7 @@ pub(super) struct Ticket {
     pub(super) name: String,
     pub(super) lease: i64,
     pub(super) revision: i64,
+    pub(super) until: Micros,
     pub(super) wants_renewal: bool,
 }
 
@@ -57,6 +59,8 @@ struct Active {
     /// `None` until its group's rate allows the start.
     handle: Option<AttemptHandle>,
     claimed: Instant,
+    /// The end of the lease on the database's clock, as far as this worker knows.
+    until: Micros,
     /// When it is handed back, unless it has started.
     start_by: Option<Instant>,
     has_window: bool,
@@ -134,8 +138,9 @@ impl Claims {
         opens.into_iter().chain(self.review_at).min()
     }
 
-    /// Takes on a claim whose lease counts from `leased`.
-    pub(super) fn add(&mut self, grant: Grant, leased: Moment, patience: Duration, now: Instant) {
+    /// Takes on a claim that a round has made at `clock`.
+    pub(super) fn add(&mut self, grant: Grant, clock: Reading, patience: Duration, now: Instant) {
+        let leased = clock.asked;
         let (key, good_until) = (self.next_key, self.setup.good_until(leased));
         self.next_key += 1;
         let (opens, closes) = grant.window.unzip();
@@ -148,6 +153,7 @@ impl Claims {
             attempt: Attempt::new(good_until, closes),
             handle: None,
             claimed: opens,
+            until: clock.now + self.setup.lease,
             start_by: closes.into_iter().chain([opens + patience]).min(),
             has_window: closes.is_some(),
             renew_at: Some(leased.steady + renew_after),
@@ -236,7 +242,7 @@ impl Claims {
             lower(&mut self.renew_at, active.renew_at);
             lower(&mut self.review_at, active.start_by);
             // No timer fires for the wall clock, so after a suspend only this finds a lease ended.
-            let gap = if self.setup.is_time_paused {
+            let gap = if self.setup.is_time_paused() {
                 self.setup.renewal_gap()
             } else {
                 POLL
@@ -279,16 +285,19 @@ impl Claims {
                 name: row.name.clone(),
                 lease: row.progress.lease.unwrap_or_default(),
                 revision: row.revision,
+                until: active.until,
                 wants_renewal,
             }));
         }
         tickets
     }
 
-    pub(super) fn on_renewed(&mut self, keys: &[u64], leased: Moment, now: Moment) {
+    pub(super) fn on_renewed(&mut self, keys: &[u64], clock: Reading, now: Moment) {
+        let leased = clock.asked;
         for key in keys {
             if let Some(active) = self.active.get_mut(key) {
                 active.attempt.extend(self.setup.good_until(leased), now);
+                active.until = clock.now + self.setup.lease;
                 active.renew_at = active
                     .renew_at
                     .map(|_| leased.steady + self.setup.renewal_gap());
@@ -304,12 +313,31 @@ impl Claims {
     }
 
     /// Follows an edit to a claim's job. With no `standing`, the job has been deleted.
-    pub(super) fn on_edited(&mut self, key: u64, standing: Option<Standing>) {
+    pub(super) fn on_edited(
+        &mut self,
+        key: u64,
+        standing: Option<Standing>,
+        clock: Reading,
+        now: Moment,
+    ) {
         let Some(active) = self.active.get_mut(&key) else {
             return;
         };
         let row = &active.lease.row;
-        match standing.filter(|standing| standing.lease == row.progress.lease) {
+        let standing = standing.filter(|standing| standing.lease == row.progress.lease);
+        // An edit that keeps all writers out for long extends the leases first.
+        if let Some(until) = standing
+            .and_then(|it| it.lease_until)
+            .filter(|&it| it > active.until)
+        {
+            let left = until
+                .since(clock.now)
+                .min(DAY)
+                .saturating_sub(self.setup.lease / 10);
+            active.attempt.extend(clock.asked + left, now);
+            active.until = until;
+        }
+        match standing {
             None => {
                 tracing::warn!(
                     name = row.name,
@@ -322,6 +350,7 @@ impl Claims {
             Some(standing) if standing.removed || standing.id != row.id => {
                 active.stop(key, &self.ends)
             }
+            Some(standing) if standing.revision == row.revision => {}
             // If it has not started, it is claimed anew as it is now.
             Some(_) => _ = active.withdraw(key, &self.ends),
         }

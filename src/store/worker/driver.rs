@@ -17,7 +17,7 @@ use super::bookmarks::Bookmarks;
 use super::claims::{Claims, End};
 use super::clock::{Moment, Reading};
 use super::notices::Notices;
-use super::planner::{Agenda, Demand, Load, Planner, Step, YEAR};
+use super::planner::{Agenda, Demand, Load, Planner, Step};
 use super::results::{Ended, Results};
 use super::round::{Outcome, Report, Task};
 use super::search::Request;
@@ -63,7 +63,7 @@ impl Driver {
         let mut upkeep = Upkeep::new();
         let wait = upkeep.run(&setup, super::START_LIMIT).await?;
         let now = Instant::now();
-        let mut planner = Planner::new(setup.lease, is_server, setup.is_time_paused, now);
+        let mut planner = Planner::new(setup.lease, is_server, now);
         planner.keep_up_at(now + wait);
         let (sender, ends) = mpsc::unbounded_channel();
         Ok(Driver {
@@ -92,7 +92,13 @@ impl Driver {
         let (mut wake_ups, mut stop) = (setup.database.wake_ups(), setup.stop.subscribe());
         let mut listening = std::pin::pin!(setup.database.listen());
         let mut timer = std::pin::pin!(sleep_until(Instant::now()));
+        let mut was_paused = setup.is_time_paused();
         while let Some(wake_at) = self.advance() {
+            // A test may pause time after the start, and other stores then send wake-ups too.
+            if !was_paused && setup.is_time_paused() {
+                (was_paused, wake_ups) = (true, setup.database.wake_ups());
+                wake_ups.mark_changed();
+            }
             if timer.deadline() != wake_at {
                 timer.as_mut().reset(wake_at);
             }
@@ -140,8 +146,7 @@ impl Driver {
             return None;
         }
 
-        let mut wake_at = now + YEAR;
-        while self.planner.has_free_connection() {
+        let wake_at = loop {
             let load = self.load();
             match self.planner.next(&load, now) {
                 Step::Round(agenda) => self.start_round(agenda, moment),
@@ -151,11 +156,10 @@ impl Driver {
                         // An error means that the caller has stopped waiting.
                         self.idlers.drain(..).for_each(|idler| _ = idler.send(()));
                     }
-                    wake_at = until;
-                    break;
+                    break until;
                 }
             }
-        }
+        };
         let deadlines = [self.claims.next_deadline(), self.results.next_deadline()];
         Some(deadlines.into_iter().flatten().fold(wake_at, Instant::min))
     }
@@ -168,6 +172,7 @@ impl Driver {
         let scheduler = &self.setup.scheduler;
         let (waiting, stats) = (self.claims.waiting(), scheduler.stats());
         Load {
+            is_time_paused: self.setup.is_time_paused(),
             may_claim: !self.is_stopping && !scheduler.is_paused(),
             free_permits: scheduler.max_concurrency().saturating_sub(stats.running),
             has_rivals_queued: stats.queued > waiting,
@@ -216,7 +221,7 @@ impl Driver {
                 .flatten()
                 .map_or(i64::MIN, |priority| priority.saturating_add(1)),
             batch_size: self.planner.batch_size(),
-            lead: match self.setup.is_time_paused {
+            lead: match self.setup.is_time_paused() {
                 true => Duration::ZERO,
                 false => (4 * self.last_round_took).clamp(MIN_LEAD, MAX_LEAD),
             },
@@ -297,9 +302,9 @@ impl Driver {
         let (agenda, now) = (task.agenda, moment.steady);
         self.planner
             .on_round(&agenda, report.prospect, report.grants.len(), took, now);
-        self.claims.on_renewed(&report.renewed, clock.asked, moment);
+        self.claims.on_renewed(&report.renewed, clock, moment);
         for (key, standing) in report.edited {
-            self.claims.on_edited(key, standing);
+            self.claims.on_edited(key, standing, clock, moment);
         }
         report
             .events
@@ -309,7 +314,7 @@ impl Driver {
             self.last_round_took = took;
             for grant in report.grants {
                 self.notices.on_claim(&grant.lease);
-                self.claims.add(grant, clock.asked, demand.patience, now);
+                self.claims.add(grant, clock, demand.patience, now);
             }
             if self.is_stopping {
                 self.claims.stop_all();
@@ -333,7 +338,7 @@ impl Driver {
         }
         let had_failed = setup.monitor.update(|status| {
             status.contact = now;
-            status.error.take().is_some()
+            status.error.take_if(|_| !agenda.only_watches()).is_some()
         });
         if had_failed {
             tracing::info!("the job store is back");

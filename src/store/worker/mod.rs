@@ -88,8 +88,6 @@ struct Setup {
     lease: Duration,
     keep_runs: i64,
     keep_finished: Duration,
-    /// The store's clock follows Tokio's, which a test has paused.
-    is_time_paused: bool,
     /// Whether [`Worker::shutdown`] has been called.
     stop: watch::Sender<bool>,
     /// How many handlers have been called.
@@ -98,6 +96,11 @@ struct Setup {
 }
 
 impl Setup {
+    /// Whether the store's clock follows Tokio's, and a test has paused that.
+    fn is_time_paused(&self) -> bool {
+        self.database.has_virtual_clock()
+    }
+
     fn is_stopping(&self) -> bool {
         *self.stop.borrow() || !self.scheduler.is_open()
     }
@@ -125,7 +128,6 @@ impl WorkerBuilder {
             lease: Duration::from_secs(30),
             keep_runs: 1000,
             keep_finished: 30 * DAY,
-            is_time_paused: false,
             stop: watch::Sender::new(false),
             starts: AtomicU64::new(0),
             monitor: Arc::new(Monitor::new()),
@@ -197,12 +199,12 @@ impl WorkerBuilder {
         for name in setup.handlers.keys() {
             check_name("handler", name)?;
         }
-        setup.database = Arc::new(setup.database.for_worker());
-        setup.is_time_paused = setup.database.has_virtual_clock();
+        let own = Arc::new(setup.database.for_worker());
+        let database = std::mem::replace(&mut setup.database, own);
         let (has_ended, ended) = watch::channel(());
         let worker = Worker {
             id: setup.id,
-            is_time_paused: setup.is_time_paused,
+            database,
             stop: setup.stop.clone(),
             ended,
             monitor: Arc::clone(&setup.monitor),
@@ -287,7 +289,7 @@ impl fmt::Debug for WorkerBuilder {
 /// scheduler is paused, the worker claims nothing.
 pub struct Worker {
     id: i64,
-    is_time_paused: bool,
+    database: Arc<Database>,
     stop: watch::Sender<bool>,
     /// Nothing is ever sent. The task drops the sender when it ends.
     ended: watch::Receiver<()>,
@@ -315,7 +317,7 @@ impl Worker {
     /// # }
     /// ```
     pub fn health(&self) -> Health {
-        self.monitor.health(self.is_time_paused)
+        self.monitor.health(self.database.has_virtual_clock())
     }
 
     /// Claims nothing more, hands back what has not started, and waits until the runs in progress

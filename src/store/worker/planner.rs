@@ -14,7 +14,7 @@ const MAX_HELD: usize = 10_000;
 /// How long the results of a batch wait for each other, to share a commit.
 const LINGER: Duration = Duration::from_millis(3);
 
-/// From this many results or claims, a second connection gains more than its commit costs.
+/// From this many results or claims, a second round at the same time gains more than its commit costs.
 const SPLIT: usize = 64;
 
 /// An attempt that ends this soon after its claim shows that more can be claimed ahead.
@@ -38,6 +38,7 @@ pub(super) const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 /// What the worker holds, and how busy its scheduler is.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Load {
+    pub(super) is_time_paused: bool,
     /// Neither the worker nor its scheduler is stopping or paused.
     pub(super) may_claim: bool,
     pub(super) free_permits: usize,
@@ -97,8 +98,13 @@ pub(super) struct Prospect {
 }
 
 impl Agenda {
+    /// Such a round can succeed while all writes fail.
+    pub(super) fn only_watches(&self) -> bool {
+        !self.keeps_claims() && self.demand.is_none()
+    }
+
     fn keeps_claims(&self) -> bool {
-        self.results > 0 || self.renew || self.watch
+        self.results > 0 || self.renew
     }
 }
 
@@ -107,7 +113,7 @@ impl Agenda {
 #[derive(Debug)]
 pub(super) struct Planner {
     lease: Duration,
-    /// Two transactions can write at once, and a connection can go silent.
+    /// The database is across a network, and not SQLite.
     is_server: bool,
     is_time_paused: bool,
     batch: BatchSize,
@@ -115,6 +121,7 @@ pub(super) struct Planner {
     under_way: usize,
     is_keeping: bool,
     is_claiming: bool,
+    is_watching: bool,
     failures: u32,
     retry_at: Instant,
 
@@ -135,20 +142,16 @@ pub(super) struct Planner {
 }
 
 impl Planner {
-    pub(super) fn new(
-        lease: Duration,
-        is_server: bool,
-        is_time_paused: bool,
-        now: Instant,
-    ) -> Planner {
+    pub(super) fn new(lease: Duration, is_server: bool, now: Instant) -> Planner {
         Planner {
             lease,
             is_server,
-            is_time_paused,
+            is_time_paused: false,
             batch: BatchSize::new(256, 2048),
             under_way: 0,
             is_keeping: false,
             is_claiming: false,
+            is_watching: false,
             failures: 0,
             retry_at: now,
             claim_at: Some(now),
@@ -163,18 +166,24 @@ impl Planner {
         }
     }
 
-    /// Whether [`next`](Planner::next) could start anything.
-    pub(super) fn has_free_connection(&self) -> bool {
-        self.under_way < 1 + usize::from(self.is_server)
-    }
-
     /// Decides the next step, which the caller must then take.
     pub(super) fn next(&mut self, load: &Load, now: Instant) -> Step {
+        self.is_time_paused = load.is_time_paused;
         if now < self.retry_at {
             return Step::Wait(self.retry_at);
         }
         if load.active == 0 {
             self.watch_at = now + WATCH;
+        }
+        let watch = self.watch_at <= now && !self.is_watching;
+        // A write may wait long for SQLite's one lock, and edits can be read all the same.
+        if watch && !self.is_server {
+            let agenda = Agenda {
+                watch,
+                ..Agenda::default()
+            };
+            self.begin(&agenda, load, now);
+            return Step::Round(agenda);
         }
         let renew = !self.is_keeping && load.renew_at.is_some_and(|at| at <= now);
         if !renew && !self.is_claiming && self.upkeep_at <= now {
@@ -185,21 +194,19 @@ impl Planner {
 
         let is_alone = self.under_way == 0;
         let is_lingering = now < self.linger.1 && load.results < self.linger.0.min(load.held);
-        let has_its_turn = |size| (is_alone && !is_lingering) || (self.is_server && size >= SPLIT);
+        let has_its_turn = |size| (is_alone && !is_lingering) || size >= SPLIT;
         let mut agenda = Agenda {
             renew,
-            watch: !self.is_keeping && self.watch_at <= now,
+            watch: watch && !self.is_keeping,
             ..Agenda::default()
         };
-        if !self.is_keeping
-            && (agenda.keeps_claims() || (!is_lingering && has_its_turn(load.results)))
-        {
+        if !self.is_keeping && (renew || (!is_lingering && has_its_turn(load.results))) {
             agenda.results = load.results.min(self.batch.get());
         }
         let writes = agenda.results > 0 || renew;
         let is_due = self.claim_at.is_some_and(|at| at <= now);
         agenda.demand = self.demand(load, now).filter(|demand| {
-            let splits = self.is_server && agenda.results.min(demand.room) >= SPLIT && !renew;
+            let splits = agenda.results.min(demand.room) >= SPLIT && !renew;
             let is_wanted = (is_due || self.look_at <= now) && has_its_turn(demand.room);
             !self.is_claiming && !splits && (writes || is_wanted)
         });
@@ -247,6 +254,7 @@ impl Planner {
         self.under_way += 1;
         self.is_keeping |= agenda.keeps_claims();
         if agenda.watch {
+            self.is_watching = true;
             self.watch_at = now + WATCH.max(self.poll_gap);
         }
         let Some(demand) = agenda.demand else {
@@ -356,7 +364,9 @@ impl Planner {
         now: Instant,
     ) {
         self.end(Some(agenda));
-        self.failures = 0;
+        if !agenda.only_watches() {
+            self.failures = 0;
+        }
         self.batch.on_success(agenda.results.max(claimed), took);
         self.claim_at = self.claim_at.into_iter().chain(prospect.claim_at).min();
         self.look_at = prospect
@@ -382,7 +392,10 @@ impl Planner {
         if is_timeout {
             self.batch.on_timeout();
         }
-        self.look_at = now;
+        match agenda.demand {
+            Some(demand) if !demand.only_look => self.claim_at = Some(now),
+            _ => self.look_at = now,
+        }
         // Short enough for several tries at each renewal.
         let longest = BACK_OFF.1.min(self.lease / 8);
         let wait = longest.min(BACK_OFF.0 * (1 << self.failures.min(10)));
@@ -399,6 +412,7 @@ impl Planner {
 
     fn end(&mut self, round: Option<&Agenda>) {
         self.under_way -= 1;
+        self.is_watching &= !round.is_some_and(|agenda| agenda.watch);
         self.is_keeping &= !round.is_some_and(Agenda::keeps_claims);
         self.is_claiming &= round.is_some_and(|agenda| agenda.demand.is_none());
     }

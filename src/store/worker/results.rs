@@ -12,7 +12,9 @@ use super::handler::{Kept, storable};
 use super::round::{ROUND_BYTES, Round};
 use crate::job::AttemptResult;
 use crate::schedule::Next;
+use crate::store::db::Locks;
 use crate::store::error::Result;
+use crate::store::micros::Micros;
 use crate::store::random;
 use crate::store::row::{Ending, Entry, Row, count};
 use crate::store::timing::Timing;
@@ -27,7 +29,8 @@ pub(super) struct Ended {
     /// `None` if it never started.
     pub(super) attempted: Option<Attempted>,
     pub(super) good_until: Moment,
-    /// It would be no news if the lease were gone: it is known to be, or a commit went unanswered.
+    /// It would be no news if the lease were gone: it is known to be, a commit went unanswered, or
+    /// the row has been locked.
     pub(super) is_in_doubt: bool,
 }
 
@@ -91,7 +94,8 @@ impl Results {
     }
 
     /// Most locks are an edit's, and soon gone. The wait grows with that of the result.
-    pub(super) fn defer(&mut self, ended: Ended, now: Instant) {
+    pub(super) fn defer(&mut self, mut ended: Ended, now: Instant) {
+        ended.is_in_doubt = true;
         let waited = (ended.attempted.as_ref()).map_or(POLL / 8, |attempted| now - attempted.ended);
         let at = now + waited.clamp(Duration::from_millis(2), POLL);
         self.retry_at = Some(self.retry_at.map_or(at, |first| first.min(at)));
@@ -138,12 +142,16 @@ struct Settlement {
 
 impl Round<'_> {
     /// Writes the results, and returns the positions of those whose rows are locked.
-    pub(super) async fn write_results(&mut self, results: &[Ended]) -> Result<Vec<usize>> {
+    pub(super) async fn write_results(
+        &mut self,
+        results: &[Ended],
+        locks: Locks,
+    ) -> Result<Vec<usize>> {
         // Most rows are still as they were claimed, so they are not read first.
         let settle = |ended: &Ended| self.settle(ended, &ended.lease.row, &ended.lease.timing);
         let hoped = Vec::from_iter(results.iter().map(settle));
         let olds = results.iter().map(|ended| &ended.lease.row);
-        let refused = self.write(olds, hoped).await?;
+        let refused = self.write(olds, hoped, locks).await?;
         if refused.is_empty() {
             return Ok(refused);
         }
@@ -155,19 +163,17 @@ impl Round<'_> {
         );
         let rows = self.tx.try_lock_jobs(&names).await?;
         let rows = HashMap::<_, _>::from_iter(rows.iter().map(|row| (row.name.as_str(), row)));
-        // No row has this revision, so it reads all those that could not be locked.
-        let others = names
-            .iter()
-            .filter(|name| !rows.contains_key(*name))
-            .map(|&name| (name, -1));
-        let others = self.tx.edited_since(&Vec::from_iter(others)).await?;
+        // Those that are not there may be locked. No row has this revision, so it reads them all.
+        let is_missing = |name: &str| !rows.contains_key(name);
+        let missing = names.iter().filter(|name| is_missing(name));
+        let missing = Vec::from_iter(missing.map(|&name| (name, -1, Micros::MAX)));
+        let standings = self.tx.changed_since(&missing).await?.into_iter();
+        let leases = standings.filter_map(|(at, standing)| Some((missing[at].0, standing?.lease)));
+        let leases = HashMap::<_, _>::from_iter(leases);
 
         let (mut locked, mut removed, mut olds, mut settled) = (vec![], vec![], vec![], vec![]);
         for (at, name) in refused.into_iter().zip(names) {
-            let (ended, claimed) = (&results[at], &results[at].lease.row);
-            let lease = claimed.progress.lease;
-            let is_still_held =
-                || others[&(name.to_owned(), -1)].is_some_and(|other| other.lease == lease);
+            let (ended, lease) = (&results[at], results[at].lease.row.progress.lease);
             match rows.get(name).copied() {
                 Some(row) if row.progress.lease == lease && row.removed => removed.push(name),
                 Some(row) if row.progress.lease == lease => {
@@ -175,13 +181,13 @@ impl Round<'_> {
                     olds.push(row);
                     settled.push(self.settle(ended, row, &timing));
                 }
-                None if is_still_held() => locked.push(at),
+                None if leases.get(name) == Some(&lease) => locked.push(at),
                 _ if ended.is_in_doubt => {}
                 _ => tracing::warn!(name, "dropping a stored run's result, as its lease is gone"),
             }
         }
         self.tx.delete_jobs(&removed).await?;
-        self.write(olds.into_iter(), settled).await?;
+        self.write(olds.into_iter(), settled, Locks::Skip).await?;
         Ok(locked)
     }
 
@@ -190,11 +196,12 @@ impl Round<'_> {
         &mut self,
         olds: impl Iterator<Item = &'r Row>,
         settled: Vec<Settlement>,
+        locks: Locks,
     ) -> Result<Vec<usize>> {
         let changes = Vec::from_iter(olds.zip(&settled).map(|(old, new)| (old, &new.row)));
         let overtaken = self
             .tx
-            .try_update_jobs(&changes, random(), self.clock.now)
+            .rewrite(&changes, locks, random(), self.clock.now)
             .await?;
         let mut refused = Vec::new();
         for (at, settlement) in settled.into_iter().enumerate() {

@@ -9,12 +9,14 @@ use super::planner::{Agenda, Prospect};
 use super::results::Ended;
 use super::search::Request;
 use crate::Event;
-use crate::store::db::{Access, Standing, Tx};
+use crate::store::db::{Access, Locks, Standing, Tx};
 use crate::store::error::Result;
 use crate::store::row::Entry;
 
 /// About the most bytes that a round writes as results, and the most that it claims.
 pub(super) const ROUND_BYTES: usize = 8 << 20;
+
+const LARGE_BATCH: usize = 128;
 
 /// What a round works on. The driver gets it back whether the round commits or not.
 pub(super) struct Task {
@@ -59,13 +61,25 @@ pub(super) struct Outcome {
 
 impl Task {
     pub(super) async fn run(&mut self, setup: &Setup) -> Result<Outcome> {
+        // Passing over locked rows costs a little for each, which only a large batch makes count.
+        let is_routine = self.results.iter().all(|ended| !ended.is_in_doubt);
+        if self.results.len() >= LARGE_BATCH && is_routine {
+            match self.try_with(Locks::Fail, setup).await {
+                Err(error) if error.is_locked() => {}
+                outcome => return outcome,
+            }
+        }
+        self.try_with(Locks::Skip, setup).await
+    }
+
+    async fn try_with(&mut self, locks: Locks, setup: &Setup) -> Result<Outcome> {
         let claims = self.agenda.demand.is_some_and(|demand| !demand.only_look);
         let writes = claims || self.agenda.renew || !self.results.is_empty();
         let access = if writes { Access::Write } else { Access::Read };
         let mut round = Round::begin(setup, access, self.time_limit).await?;
 
         round.keep_claims(&self.tickets, self.agenda.watch).await?;
-        round.report.locked = round.write_results(&self.results).await?;
+        round.report.locked = round.write_results(&self.results, locks).await?;
         if let Some(request) = &mut self.request {
             round.search(request).await?;
         }
@@ -103,7 +117,7 @@ impl<'a> Round<'a> {
 
     /// Renews leases. It then looks for edits to the jobs that could not be renewed, or with `watch`
     /// to all.
-    async fn keep_claims(&mut self, tickets: &[Ticket], watch: bool) -> Result<()> {
+    async fn keep_claims<'t>(&mut self, tickets: &'t [Ticket], watch: bool) -> Result<()> {
         let now = self.clock.now;
         let due = tickets.iter().filter(|ticket| ticket.wants_renewal);
         let leases = Vec::from_iter(due.map(|ticket| (ticket.name.as_str(), ticket.lease)));
@@ -117,17 +131,10 @@ impl<'a> Round<'a> {
         );
 
         let watched = Vec::from_iter(tickets.iter().filter(|ticket| watch || !is_renewed(ticket)));
-        let jobs = Vec::from_iter(
-            watched
-                .iter()
-                .map(|ticket| (ticket.name.as_str(), ticket.revision)),
-        );
-        let edited = self.tx.edited_since(&jobs).await?;
-        for ticket in watched.into_iter().filter(|_| !edited.is_empty()) {
-            let standing = edited.get(&(ticket.name.clone(), ticket.revision));
-            self.report
-                .edited
-                .extend(standing.map(|&standing| (ticket.key, standing)));
+        let job = |ticket: &&'t Ticket| (ticket.name.as_str(), ticket.revision, ticket.until);
+        let jobs = Vec::from_iter(watched.iter().map(job));
+        for (at, standing) in self.tx.changed_since(&jobs).await? {
+            self.report.edited.push((watched[at].key, standing));
         }
         Ok(())
     }

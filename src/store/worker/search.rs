@@ -163,7 +163,7 @@ impl Round<'_> {
             }
         }
         // On real time it is the polls that find a dead worker's jobs.
-        if self.setup.is_time_paused {
+        if self.setup.is_time_paused() {
             later.extend(
                 self.tx
                     .next_lease_end(now)
@@ -255,14 +255,14 @@ impl Round<'_> {
         let (setup, now) = (self.setup, self.clock.now);
         let heads = self.tx.heads(&turns.drained(), now).await?;
         // On paused time the worker comes back when a lease ends, with no polls in between.
-        let recheck = if setup.is_time_paused {
+        let recheck = if setup.is_time_paused() {
             setup.renewal_gap()
         } else {
             RECHECK_FULL
         };
         let wakeups = turns.wakeups(|queue| heads.get(queue).copied(), now + recheck);
         self.tx.add_wakeups(&wakeups).await?;
-        self.report.wakes_others |= turns.has_yielded();
+        self.report.wakes_others |= turns.wakes_others();
         self.tx.put_rates(&turns.rates()).await
     }
 }

@@ -47,8 +47,8 @@ struct Group {
     allowance: Allowance,
     place: Place,
     taken: usize,
-    /// The first job of its foreign queues.
-    rival: Option<Rank>,
+    /// The first job of its foreign queues, and the position of that queue.
+    rival: Option<(Rank, usize)>,
 }
 
 /// A group's share of the room, to be filled from its open queues of one priority.
@@ -72,6 +72,19 @@ impl Group {
             .iter()
             .filter(|entry| entry.stage == Stage::Open);
         open.map(|entry| &entry.wakeup.queue)
+    }
+
+    /// Whether a queue of another worker should stop waiting, if the group has allowance left. If
+    /// that is kept for a rival it wakes no others, or they would wake each other without end.
+    fn releases(&self, entry: &Entry) -> bool {
+        let has_yielded = self
+            .entries
+            .iter()
+            .any(|entry| entry.stage == Stage::Yielded);
+        let is_rival = self
+            .rival
+            .is_some_and(|(_, at)| std::ptr::eq(&self.entries[at], entry));
+        entry.stage == Stage::Foreign && entry.wakeup.is_held && (is_rival || !has_yielded)
     }
 
     fn first_priority(&self) -> Option<i64> {
@@ -137,12 +150,12 @@ impl Turns {
     /// Notes when the first job of each of the [`rivals`](Turns::rivals) is due.
     pub(super) fn set_rivals(&mut self, head: impl Fn(&Queue) -> Option<Micros>) {
         for group in &mut self.groups {
-            let rank = |entry: &Entry| {
+            let rank = |(at, entry): (usize, &Entry)| {
                 let queue = &entry.wakeup.queue;
                 let due = head(queue).filter(|&due| due <= self.now)?;
-                Some((Reverse(queue.priority), due))
+                Some(((Reverse(queue.priority), due), at))
             };
-            group.rival = group.entries.iter().filter_map(rank).min();
+            group.rival = group.entries.iter().enumerate().filter_map(rank).min();
         }
     }
 
@@ -187,7 +200,7 @@ impl Turns {
         let group = &mut self.groups[share.group];
         let is_behind = group
             .rival
-            .is_some_and(|rival| rival < (Reverse(share.priority), due));
+            .is_some_and(|(rival, _)| rival < (Reverse(share.priority), due));
         if is_behind && group.allowance.available(2) < 2 {
             let open = group
                 .entries
@@ -239,23 +252,21 @@ impl Turns {
         drained.map(|(_, entry)| &entry.wakeup.queue).collect()
     }
 
-    /// Whether another worker has been left something to do.
-    pub(super) fn has_yielded(&self) -> bool {
-        self.entries()
-            .any(|(_, entry)| entry.stage == Stage::Yielded)
+    /// Whether a queue of another worker is to be woken at once.
+    pub(super) fn wakes_others(&self) -> bool {
+        let mut free = (self.entries()).filter(|(group, _)| group.allowance.available(1) > 0);
+        free.any(|(group, entry)| group.releases(entry))
     }
 
-    /// The new state of each rate that has been drawn on.
+    /// The new state of each rate that has changed.
     pub(super) fn rates(&self) -> Vec<(&str, Micros)> {
-        let served = self.groups.iter().filter(|group| group.taken > 0);
-        let rates = served.map(|group| {
-            (
-                &*group.entries[0].wakeup.queue.group,
-                group.allowance.paid_until(),
-            )
-        });
+        let rate = |group: &Group| group.allowance.paid_until();
+        let rates = self
+            .groups
+            .iter()
+            .filter_map(|group| Some((group.entries.first()?, rate(group)?)));
         rates
-            .filter_map(|(name, paid_until)| Some((name, paid_until?)))
+            .map(|(entry, paid_until)| (&*entry.wakeup.queue.group, paid_until))
             .collect()
     }
 
@@ -267,7 +278,8 @@ impl Turns {
         recheck: Micros,
     ) -> Vec<Wakeup> {
         let now = self.now;
-        let next = |(group, Entry { wakeup, stage }): (&Group, &Entry)| {
+        let next = |(group, entry): (&Group, &Entry)| {
+            let Entry { wakeup, stage } = entry;
             let (at, is_held) = match (stage, group.allowance.blocked_until(recheck)) {
                 (Stage::Drained, _) => match head(&wakeup.queue)? {
                     // Another client has locked that job.
@@ -278,7 +290,7 @@ impl Turns {
                 (Stage::Yielded, None) => (now + POLL, true),
                 (Stage::Open, None) if group.taken > 0 => (now, false),
                 (Stage::Open, None) => (wakeup.at.min(now), false),
-                (Stage::Foreign, None) if wakeup.is_held => (wakeup.at.min(now), false),
+                (Stage::Foreign, None) if group.releases(entry) => (wakeup.at.min(now), false),
                 (Stage::Foreign | Stage::Later, _) => (wakeup.at, wakeup.is_held),
             };
             let queue = wakeup.queue.clone();

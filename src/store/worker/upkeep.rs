@@ -77,7 +77,7 @@ impl Upkeep {
             pruned += tx
                 .prune_finished(handler, cutoff, limit - pruned, now)
                 .await?;
-            if setup.is_time_paused {
+            if setup.is_time_paused() {
                 let first = tx.first_finished_after(handler, cutoff).await?;
                 first_left = first_left.min(first.unwrap_or(now));
             }
@@ -92,7 +92,7 @@ impl Upkeep {
 
         let mut wait = setup.keep_finished.clamp(POLL, INTERVAL);
         // A virtual month must not take a hundred thousand rounds.
-        if setup.is_time_paused {
+        if setup.is_time_paused() {
             wait = first_left.since(cutoff).clamp(wait, YEAR);
         }
         let announcement = Announcement {

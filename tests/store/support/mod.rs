@@ -4,6 +4,7 @@ mod flaky;
 #[cfg(feature = "postgres")]
 mod relay;
 mod site;
+mod timeline;
 
 use std::io::Write;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use tickwheel::jiff::Timestamp;
 use tickwheel::store::{RunRecord, Store, StoredJob, StoredStatus, Worker, WorkerBuilder};
-use tickwheel::{Run, Schedule, Scheduler, State};
+use tickwheel::{Run, Schedule, Scheduler, State, WallClock};
 use tokio::sync::Semaphore;
 
 pub use flaky::{Fault, Flaky};
@@ -19,6 +20,7 @@ pub use flaky::{Fault, Flaky};
 #[allow(unused_imports)]
 pub use relay::Relay;
 pub use site::Site;
+pub use timeline::Timeline;
 
 pub const HOUR: Duration = Duration::from_secs(3600);
 pub const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -54,6 +56,25 @@ pub fn until(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Output = (
             tokio::time::sleep(ms(15)).await;
         }
     }
+}
+
+/// Runs `test` on paused time, with a store whose clock starts with the year 2040.
+pub async fn paused(site: Site, test: impl AsyncFnOnce(Store, WallClock) + Send + 'static) {
+    let run = move || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.enable_all().start_paused(true).build().unwrap();
+        runtime.block_on(async {
+            let clock = WallClock::starting_at("2040-01-01T00:00Z".parse::<Timestamp>().unwrap());
+            let store = Store::builder().wall_clock(clock.clone()).open(&site.url);
+            test(store.await.unwrap(), clock).await;
+        });
+    };
+    tokio::task::spawn_blocking(run).await.unwrap();
+}
+
+/// `full` if `TICKWHEEL_FULL_SIZE` is set, which takes minutes, and otherwise `usual`.
+pub fn size(usual: usize, full: usize) -> usize {
+    std::env::var_os("TICKWHEEL_FULL_SIZE").map_or(usual, |_| full)
 }
 
 pub async fn status(store: &Store, name: &str) -> StoredStatus {

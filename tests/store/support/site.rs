@@ -130,6 +130,26 @@ impl Site {
         .await;
     }
 
+    /// The statements that make a store of schema version 1.
+    pub fn version_1(&self) -> &'static str {
+        match self.is_sqlite() {
+            true => include_str!("../fixtures/sqlite-1.sql"),
+            false => include_str!("../fixtures/postgres-1.sql"),
+        }
+    }
+
+    /// Keeps others from writing the job while `meanwhile` lasts, and on SQLite all jobs.
+    pub async fn lock_job(&self, name: &str, meanwhile: impl Future<Output = ()>) {
+        let sql = AssertSqlSafe(match self.is_sqlite() {
+            true => "BEGIN IMMEDIATE".to_owned(),
+            false => format!("BEGIN; SELECT 1 FROM tickwheel.jobs WHERE name = '{name}' FOR SHARE"),
+        });
+        connected!(self.url, db => {
+            sqlx::raw_sql(sql).execute(&mut db).await.unwrap();
+            meanwhile.await
+        })
+    }
+
     /// Acts out the passing of time, by moving every job's times back.
     pub async fn pass(&self, time: Duration) {
         let span = match self.is_sqlite() {

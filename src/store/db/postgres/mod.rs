@@ -1,5 +1,6 @@
 //! What is particular to PostgreSQL.
 
+mod address;
 mod notify;
 mod pool;
 mod session;
@@ -25,6 +26,7 @@ pub(super) use session::Session;
 
 const DIALECT: Dialect = Dialect {
     name: "PostgreSQL",
+    address: "ctid",
     lock: "FOR UPDATE",
     lock_free: "FOR UPDATE SKIP LOCKED",
     find_text: "strpos",

@@ -34,6 +34,7 @@ fn bind<'q>(query: PgQuery<'q>, value: Value<'_>) -> PgQuery<'q> {
         Value::Int(value) => query.bind(value),
         Value::Time(value) => query.bind(value),
         Value::Text(value) => query.bind(value),
+        Value::Address(value) => query.bind(value),
     }
 }
 
@@ -88,6 +89,7 @@ impl Session<'_> {
                 (None, Value::Int(_)) => array!(Int),
                 (None, Value::Time(_)) => array!(Time),
                 (None, Value::Text(_)) => array!(Text),
+                (None, Value::Address(_)) => array!(Address),
             };
         }
         self.answer(query).await

@@ -17,10 +17,12 @@ use super::{Access, Answer, Batch, Cells, Dialect, Namespace, Settings, Value, r
 use crate::WallClock;
 use crate::store::error::{Result, StoreError};
 use crate::store::micros::Micros;
+use crate::store::row::Address;
 use link::{Link, script};
 
 const DIALECT: Dialect = Dialect {
     name: "SQLite",
+    address: "rowid",
     lock: "",
     lock_free: "",
     find_text: "instr",
@@ -86,6 +88,8 @@ impl Backend {
             // Without this, macOS leaves a commit in the drive's cache.
             .pragma("fullfsync", "ON")
             .pragma("temp_store", "MEMORY")
+            // Up to 16 MiB, so that the pages of a batch are still there for its results.
+            .pragma("cache_size", "-16384")
             .row_buffer_size(MAX_ROWS);
         // A database in memory lasts as long as its connection.
         let pool = SqlitePoolOptions::new()
@@ -312,6 +316,7 @@ impl Session<'_> {
             Value::Int(value) => query.bind(value),
             Value::Time(value) => query.bind(value.map(Micros::count)),
             Value::Text(value) => query.bind(value),
+            Value::Address(Address(rowid)) => query.bind(rowid),
         });
         let limit = self.limit;
         let mut steps = self.connection().fetch_many(query);
@@ -337,6 +342,12 @@ impl Session<'_> {
             On::Own(mut link) => limited(self.limit, link.commit()).await,
             On::Application(_) => Ok(()),
         }
+    }
+}
+
+impl Decode<'_, Sqlite> for Address {
+    fn decode(value: SqliteValueRef<'_>) -> std::result::Result<Address, BoxDynError> {
+        <i64 as Decode<Sqlite>>::decode(value).map(Address)
     }
 }
 

@@ -1,29 +1,15 @@
-//! What every entrant shares: a fresh database, the job, and the way that a drain is timed.
+//! A fresh database for each measurement.
 
 use std::env;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
 
-use harness::{Params, Sample};
-use serde::{Deserialize, Serialize};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, PgPool, SqlitePool};
 use tempfile::TempDir;
-use tokio::sync::Notify;
-
-/// How many jobs each entrant may run at once.
-pub const CONCURRENCY: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     Sqlite,
     Postgres,
-}
-
-/// The arguments of every job.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Args {
-    pub customer: usize,
 }
 
 /// An empty database that syncs every commit to disk.
@@ -33,6 +19,7 @@ pub struct Site {
     _folder: TempDir,
 }
 
+#[derive(Clone)]
 pub enum Pool {
     Sqlite(SqlitePool),
     Postgres(PgPool),
@@ -70,13 +57,19 @@ impl Site {
         }
     }
 
-    pub async fn count(&self, sql: &str) -> usize {
-        let sql = AssertSqlSafe(sql);
-        let count: i64 = match &self.pool {
+    /// Whether `rows`, which follows a `FROM`, gives none.
+    pub async fn has_no(&self, rows: &str) -> bool {
+        let sql = AssertSqlSafe(format!("SELECT NOT EXISTS (SELECT 1 FROM {rows})"));
+        match &self.pool {
             Pool::Sqlite(pool) => sqlx::query_scalar(sql).fetch_one(pool).await.unwrap(),
             Pool::Postgres(pool) => sqlx::query_scalar(sql).fetch_one(pool).await.unwrap(),
-        };
-        count as usize
+        }
+    }
+
+    /// The snapshot lasts as long as the transaction.
+    pub async fn hold_snapshot(&self) -> sqlx::Transaction<'static, sqlx::Postgres> {
+        let pool = PgPool::connect(&self.url).await.unwrap();
+        pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap()
     }
 
     /// Does the upkeep that loading has made due, so that it falls in nobody's measurement.
@@ -90,26 +83,8 @@ impl Site {
         }
     }
 
-    /// Times `worker` until `jobs` have run and the query `unfinished` counts none.
-    pub async fn time(&self, jobs: usize, unfinished: &str, worker: impl Future) -> Sample {
-        let all_have_run = runs_reach(jobs);
-        let start = Instant::now();
-        let finished = async {
-            all_have_run.await;
-            while self.count(unfinished).await > 0 {
-                tokio::time::sleep(Duration::from_millis(2)).await;
-            }
-        };
-        tokio::select! {
-            () = finished => {}
-            _ = worker => panic!("the worker ended early"),
-        }
-        assert_eq!(RUNS.load(Ordering::Relaxed), jobs, "each job runs once");
-        Sample::of("time", start.elapsed().as_nanos() as f64 / jobs as f64)
-    }
-
-    pub async fn remove(self) {
-        if let Pool::Postgres(_) = self.pool {
+    pub async fn remove(engine: Engine) {
+        if engine == Engine::Postgres {
             on_server(format!("DROP DATABASE {} WITH (FORCE)", database())).await;
         }
     }
@@ -126,34 +101,8 @@ async fn sqlite_pool(url: &str) -> SqlitePool {
         // The speed settings from apalis's own set-up, here on every connection.
         .pragma("temp_store", "MEMORY")
         .pragma("cache_size", "64000");
-    SqlitePool::connect_with(options).await.unwrap()
-}
-
-/// Times calls to `add`, one after another.
-pub async fn time_each(params: Params, mut add: impl AsyncFnMut(usize)) -> Sample {
-    let (start, calls) = (Instant::now(), params.size(1000));
-    for call in 0..calls {
-        add(call).await;
-    }
-    Sample::of("time", start.elapsed().as_nanos() as f64 / calls as f64)
-}
-
-static RUNS: AtomicUsize = AtomicUsize::new(0);
-static TARGET: AtomicUsize = AtomicUsize::new(usize::MAX);
-static REACHED: Notify = Notify::const_new();
-
-/// Call it before the first run.
-pub fn runs_reach(count: usize) -> impl Future {
-    TARGET.store(count, Ordering::Relaxed);
-    REACHED.notified()
-}
-
-/// The body of every job.
-pub fn work(args: Args) {
-    std::hint::black_box(args.customer);
-    if RUNS.fetch_add(1, Ordering::Relaxed) + 1 == TARGET.load(Ordering::Relaxed) {
-        REACHED.notify_one();
-    }
+    let options = options.busy_timeout(std::time::Duration::from_secs(60));
+    SqlitePoolOptions::new().test_before_acquire(false).connect_with(options).await.unwrap()
 }
 
 fn server() -> String {
