@@ -34,11 +34,11 @@ mod crowding;
 mod declaring;
 mod editing;
 mod failures;
-mod hooks;
 mod fairness;
 mod group_model;
 mod groups;
 mod hardships;
+mod hooks;
 mod leases;
 #[cfg(feature = "sqlite")]
 mod model;

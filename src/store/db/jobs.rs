@@ -3,8 +3,8 @@
 
 use std::collections::HashSet;
 
-use super::insert::{IF_FREE, Insert};
 use super::columns::{ARGS, LONG_ARGS_BYTES, NAMES, REVISION, mark_differences, read_rows, values};
+use super::insert::{IF_FREE, Insert};
 use super::wakeups::Wakeup;
 use super::{Answer, Cells, Tx, Value};
 use crate::store::error::Result;

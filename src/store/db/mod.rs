@@ -225,7 +225,7 @@ impl Database {
     }
 
     /// The time, unless only the server can tell it.
-    fn read_clock(&self) -> Option<Micros> {
+    pub(super) fn read_clock(&self) -> Option<Micros> {
         self.clock.as_ref().map(|clock| round_down(clock.now()))
     }
 

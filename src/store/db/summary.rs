@@ -1,7 +1,5 @@
 //! The counts behind a summary, and the settings of groups.
 
-use std::time::Duration;
-
 use super::columns::{INACTIVE, PARKED, QUEUED};
 use super::filter::{RUNNING, UNQUEUED};
 use super::jobs::read_names;
@@ -123,22 +121,13 @@ impl Tx<'_> {
     ) -> Result<Vec<(String, Limits)>> {
         let select = "SELECT pattern, concurrency, rate_count, rate_micros FROM tickwheel.limits";
         let sql = format!(
-            "{select} WHERE pattern LIKE '%*' UNION ALL SELECT * FROM (
-                 {select} WHERE pattern NOT LIKE '%*' AND pattern > $1 ORDER BY 1 LIMIT $2
+            "{select} WHERE is_prefix UNION ALL SELECT * FROM (
+                 {select} WHERE NOT is_prefix AND pattern > $1 ORDER BY 1 LIMIT $2
              ) AS named ORDER BY 1"
         );
         let read = |row: &Cells| {
             let mut cells = row.reader();
-            let (pattern, mut limits) = (cells.take()?, Limits::new());
-            let mut number = || Result::Ok(cells.take::<Option<i64>>()?.filter(|&n| n > 0));
-            if let Some(concurrency) = number()? {
-                limits = limits.concurrency(concurrency.try_into().unwrap_or(usize::MAX));
-            }
-            if let (Some(starts), Some(micros)) = (number()?, number()?) {
-                let per = Duration::from_micros(count(micros));
-                limits = limits.rate(starts.try_into().unwrap_or(u32::MAX), per);
-            }
-            Ok((pattern, limits))
+            Ok((cells.take()?, super::groups::read_limits(&mut cells)?))
         };
         let rows = self.run(&sql, &[after.into(), limit.into()]).await?.rows;
         rows.iter().map(read).collect()

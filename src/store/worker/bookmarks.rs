@@ -85,12 +85,18 @@ impl Bookmarks {
         least.max(self.breadth).min(MAX_BREADTH)
     }
 
-    /// `was_too_narrow` says that there were more wake-ups, and room for their jobs.
-    pub(super) fn on_wakeups_read(&mut self, breadth: usize, was_too_narrow: bool) {
-        self.breadth = if was_too_narrow {
-            breadth * 2
-        } else {
-            breadth * 7 / 8
+    /// `was_too_narrow` says that there were more wake-ups, and room for their jobs. `was_too_wide`
+    /// says that half as many groups would have been allowed to fill the room.
+    pub(super) fn on_wakeups_read(
+        &mut self,
+        breadth: usize,
+        was_too_narrow: bool,
+        was_too_wide: bool,
+    ) {
+        self.breadth = match (was_too_narrow, was_too_wide) {
+            (true, _) => breadth * 2,
+            (_, true) => breadth / 2,
+            _ => breadth * 7 / 8,
         };
     }
 
@@ -136,11 +142,11 @@ mod tests {
     fn the_search_widens_past_groups_that_have_to_wait() {
         let mut marks = Bookmarks::default();
         for _ in 0..12 {
-            marks.on_wakeups_read(marks.breadth(1, false), true);
+            marks.on_wakeups_read(marks.breadth(1, false), true, false);
         }
         assert_eq!(marks.breadth(1, false), MAX_BREADTH);
         for _ in 0..50 {
-            marks.on_wakeups_read(marks.breadth(1, false), false);
+            marks.on_wakeups_read(marks.breadth(1, false), false, false);
         }
         assert_eq!((marks.breadth(1, false), marks.breadth(160, true)), (1, 10));
     }

@@ -63,6 +63,12 @@ impl Reading {
         }
     }
 
+    /// A reading that takes no call, if the store's clock is in this process.
+    pub(super) fn local(database: &Database) -> Option<Reading> {
+        let moment = Moment::now(database);
+        Some(Reading::new(database.read_clock()?, moment, moment))
+    }
+
     /// A time in the past gives that of the reading.
     pub(super) fn to_instant(self, time: Micros) -> Instant {
         self.taken + time.since(self.now).min(YEAR)

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
 use super::Setup;
@@ -44,7 +44,8 @@ pub(super) struct Driver {
     results: Results,
     /// How many results rounds are writing.
     in_rounds: usize,
-    under_way: FuturesUnordered<BoxFuture<'static, Done>>,
+    /// Each is a task, so that it can use another core than the driver.
+    under_way: FuturesUnordered<JoinHandle<Done>>,
     /// These two are lent to the round that needs them.
     bookmarks: Bookmarks,
     upkeep: Option<Upkeep>,
@@ -104,7 +105,11 @@ impl Driver {
             }
             tokio::select! {
                 biased;
-                Some(done) = self.under_way.next() => self.on_done(done),
+                Some(done) = self.under_way.next() => match done.map_err(|error| error.try_into_panic()) {
+                    Ok(done) => self.on_done(done),
+                    Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                    Err(Err(_runtime_shuts_down)) => std::future::pending().await,
+                },
                 Ok(()) = stop.changed() => {}
                 Some(idler) = idle_requests.recv() => {
                     self.idlers.retain(|idler| !idler.is_closed());
@@ -201,7 +206,7 @@ impl Driver {
             let outcome = task.run(&setup).await;
             Done::Round(task, outcome, now.steady.elapsed())
         };
-        self.under_way.push(round.boxed());
+        self.under_way.push(tokio::spawn(round));
     }
 
     fn request(&mut self, demand: Demand, now: Moment) -> Request {
@@ -242,7 +247,7 @@ impl Driver {
             let wait = upkeep.run(&setup, time_limit).await;
             Done::Upkeep(upkeep, wait)
         };
-        self.under_way.push(chores.boxed());
+        self.under_way.push(tokio::spawn(chores));
     }
 
     fn on_end(&mut self, end: End, now: Instant) {

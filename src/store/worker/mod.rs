@@ -25,6 +25,7 @@ mod planner;
 mod results;
 mod round;
 mod search;
+mod settle;
 mod turns;
 mod upkeep;
 

@@ -147,7 +147,7 @@ impl Planner {
             lease,
             is_server,
             is_time_paused: false,
-            batch: BatchSize::new(256, 2048),
+            batch: BatchSize::new(256, 1024),
             under_way: 0,
             is_keeping: false,
             is_claiming: false,

@@ -8,6 +8,7 @@ use super::clock::{Moment, Reading};
 use super::planner::{Agenda, Prospect};
 use super::results::Ended;
 use super::search::Request;
+use super::settle::Settler;
 use crate::Event;
 use crate::store::db::{Access, Locks, Standing, Tx};
 use crate::store::error::Result;
@@ -76,10 +77,13 @@ impl Task {
         let claims = self.agenda.demand.is_some_and(|demand| !demand.only_look);
         let writes = claims || self.agenda.renew || !self.results.is_empty();
         let access = if writes { Access::Write } else { Access::Read };
+        // What can be done with no transaction is done first, while another round has SQLite's lock.
+        let settler = Reading::local(&setup.database).map(|clock| Settler { setup, clock });
+        let hoped = settler.map(|settler| settler.as_claimed(&self.results));
         let mut round = Round::begin(setup, access, self.time_limit).await?;
 
         round.keep_claims(&self.tickets, self.agenda.watch).await?;
-        round.report.locked = round.write_results(&self.results, locks).await?;
+        round.report.locked = round.write_results(&self.results, hoped, locks).await?;
         if let Some(request) = &mut self.request {
             round.search(request).await?;
         }

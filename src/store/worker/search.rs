@@ -85,6 +85,7 @@ impl Round<'_> {
 
         // Wake-ups that were not read may be for jobs that go before those of a lower priority.
         let lowest = request.lowest.max(unread.unwrap_or(i64::MIN));
+        let is_ample = turns.allows(2 * request.demand.room);
         let written = self.serve(&mut turns, lowest, request).await?;
         self.close_groups(&turns).await?;
 
@@ -92,7 +93,7 @@ impl Round<'_> {
         if !groups.is_empty() {
             request
                 .bookmarks
-                .on_wakeups_read(breadth, unread.is_some() && has_room);
+                .on_wakeups_read(breadth, unread.is_some() && has_room, is_ample);
         }
         let has_more = turns.has_more() || unread.is_some() || has_unparked || has_lower;
         let is_stuck = written == 0 && !has_opened && !has_unparked;

@@ -229,6 +229,17 @@ impl Turns {
         }
     }
 
+    /// Whether the groups may start this many jobs between them.
+    pub(super) fn allows(&self, jobs: usize) -> bool {
+        let open = self
+            .groups
+            .iter()
+            .filter(|group| group.open().next().is_some());
+        open.map(|group| group.allowance.available(jobs))
+            .sum::<usize>()
+            >= jobs
+    }
+
     /// Whether some job could still be claimed.
     pub(super) fn has_more(&self) -> bool {
         self.groups
