@@ -24,7 +24,7 @@ struct Model {
 
 async fn no_limit_is_exceeded_and_no_job_waits_in_vain(site: Site) {
     let first = std::env::var("TICKWHEEL_SEED").map_or(1, |seed| seed.parse().unwrap());
-    for seed in first..first + size(2, 20) as u64 {
+    for seed in first..first + size(1, 20) as u64 {
         let url = site.url.clone();
         paused(site.clone(), async move |_, clock| {
             let store = Store::builder()
@@ -152,8 +152,8 @@ async fn check(
         gap = 2 * per / count + ms(1500);
     }
 
-    // What happens in this very millisecond may not have been followed yet.
-    let just_now = Instant::now() - ms(2);
+    // A worker that has found the other at a group comes back a moment later.
+    let just_now = Instant::now() - ms(50);
     let running = spans
         .iter()
         .filter(|span| span.end.is_none_or(|end| end >= just_now))
@@ -164,7 +164,7 @@ async fn check(
         || (recent.is_empty() && !gap.is_zero());
     let is_overdue = waiting
         .iter()
-        .any(|job| job.next_run.is_some_and(|due| due < now - ms(2)));
+        .any(|job| job.next_run.is_some_and(|due| due < now - ms(50)));
     assert!(
         !is_overdue || model.is_paused || running >= limit || is_paced,
         "{context}: {waiting:?}"

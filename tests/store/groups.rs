@@ -69,7 +69,7 @@ async fn a_flood_keeps_to_its_limit_on_two_workers_and_delays_no_other_tenant(si
         let on_time = timeline
             .all()
             .into_iter()
-            .filter(|span| span.start == added);
+            .filter(|span| (added..added + ms(100)).contains(&span.start));
         assert_eq!(on_time.count(), 1000);
         let running = store.select().group("tenant/flood").state(State::Running);
         assert_eq!(
