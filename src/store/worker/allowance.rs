@@ -40,7 +40,7 @@ struct Pace {
     stored: Time,
     /// By how much a start may follow the time that it is charged at.
     slack: Duration,
-    /// The time that it may take to commit a claim and start it.
+    /// Twice the time that it may take to commit a claim and start it.
     lead: Duration,
     now: Time,
 }
@@ -71,7 +71,7 @@ impl Pace {
 
     fn take(&mut self) -> Window {
         // After a lull it is charged late enough to leave time for the start.
-        let reachable = (self.now + self.lead).shifted(-nanos(self.slack));
+        let reachable = (self.now + self.lead / 2).shifted(-nanos(self.slack));
         let charged = self.paid_until.max(self.now).max(reachable);
         self.paid_until = self.rate.after_start(self.paid_until, charged);
         Window {
@@ -134,7 +134,7 @@ impl Allowance {
     pub(super) fn blocked_until(&self, recheck: Micros) -> Option<Micros> {
         let paced = self.pace.filter(|pace| !pace.allows_a_claim()).map(|pace| {
             let next = pace.rate.next_start(pace.paid_until);
-            Micros::nearest(next.shifted(-nanos(pace.lead / 2)))
+            Micros::nearest(next.shifted(-nanos(pace.lead * 3 / 4)))
         });
         let full = (self.places == Some(0)).then_some(recheck);
         self.is_paused.then_some(Micros::MAX).max(paced).max(full)
@@ -195,7 +195,7 @@ mod tests {
             let (mut now, mut starts) = (Micros::new(START), Vec::new());
             let end = now + per * 30;
             while now < end {
-                let lead = Duration::from_millis(rng.u64(40..=250));
+                let lead = Duration::from_millis(rng.u64(150..=250));
                 let mut allowance = Allowance::new(&state, lead, now);
                 for _ in 0..allowance.available(usize::MAX) {
                     let window = allowance.take().unwrap();

@@ -28,7 +28,7 @@ use crate::store::error::Result;
 use crate::store::micros::Micros;
 
 /// The least by which a claim comes before the start that a rate allows it.
-const MIN_LEAD: Duration = Duration::from_millis(50);
+const MIN_LEAD: Duration = Duration::from_millis(60);
 
 /// Work at the database that has ended.
 enum Done {
@@ -228,7 +228,7 @@ impl Driver {
             batch_size: self.planner.batch_size(),
             lead: match self.setup.is_time_paused() {
                 true => Duration::ZERO,
-                false => (4 * self.last_round_took).clamp(MIN_LEAD, MAX_LEAD),
+                false => (6 * self.last_round_took).clamp(MIN_LEAD, MAX_LEAD),
             },
             is_thorough: !self.idlers.is_empty(),
             has_suspect: self.claims.has_suspect(),

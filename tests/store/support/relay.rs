@@ -54,7 +54,10 @@ where
     let address = address.to_owned();
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
-            let server = TcpStream::connect(&address).await.unwrap();
+            // The server may be restarting.
+            let Ok(server) = TcpStream::connect(&address).await else {
+                continue;
+            };
             for socket in [&client, &server] {
                 socket.set_nodelay(true).unwrap();
             }
