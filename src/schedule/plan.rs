@@ -15,6 +15,8 @@ mod edit;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod restore;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

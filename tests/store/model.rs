@@ -131,6 +131,20 @@ impl Script {
         }
     }
 
+    fn is_enabled(&self, now: u64) -> bool {
+        let mut edits = self.edits.iter();
+        let last = edits.rfind(|(at, edit)| *at <= now && matches!(edit, Edit::Enable(_)));
+        !matches!(last, Some((_, Edit::Enable(false))))
+    }
+
+    fn abort_after(&self, start: u64) -> u64 {
+        let mut edits = self.edits.iter();
+        let abort = edits.find(|(at, edit)| *at > start && *edit == Edit::Abort);
+        abort
+            .expect("only an abort leaves an attempt with no end")
+            .0
+    }
+
     /// The slots that come due. Those of a recurring job do not while it is disabled.
     fn slots(&self) -> BTreeSet<u64> {
         let (mut slots, mut schedule, mut next, mut enabled) = (BTreeSet::new(), None, 0, true);
@@ -372,17 +386,13 @@ fn goes_on_after_restart(work: &Work, now: u64) -> bool {
     let Some(attempt) = record.attempts.last().filter(|_| record.running > 0) else {
         return true;
     };
-    let (mut enabled, mut time, mut is_moved) = (true, None, false);
+    let (mut time, mut is_moved) = (None, false);
     for &(at, edit) in work.script.edits.iter().take_while(|(at, _)| *at < now) {
-        match edit {
-            Edit::Enable(on) => enabled = on,
-            Edit::Declare(When::At(new)) | Edit::Reschedule(When::At(new)) => {
-                is_moved |= time.replace(new) != Some(new) && at > attempt.start;
-            }
-            _ => {}
+        if let Edit::Declare(When::At(new)) | Edit::Reschedule(When::At(new)) = edit {
+            is_moved |= time.replace(new) != Some(new) && at > attempt.start;
         }
     }
-    enabled && !is_moved
+    work.script.is_enabled(now) && !is_moved
 }
 
 /// Checks a trace against the script alone.
@@ -411,12 +421,18 @@ fn check(script: &Script, trace: &Trace) {
             Some((end, Ending::Error)) => (end, Some(RETRY_DELAY)),
             Some((end, Ending::Snooze)) => (end, Some(SNOOZE)),
             Some((end, Ending::Permanent)) => (end, None),
-            None => (before.start, None),
+            None => (script.abort_after(before.start), None),
         };
         let has_waited = wait.is_some_and(|wait| attempt.start >= ended + wait);
         assert!(
             has_waited || presses(ended, attempt.start) > 0,
             "attempt {nth} is early"
+        );
+        let ignored =
+            (ended + 1..attempt.start).find(|&at| presses(at, at) > 0 && script.is_enabled(at));
+        assert_eq!(
+            ignored, None,
+            "a press did not end the wait for attempt {nth}"
         );
     }
 
