@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -112,7 +111,7 @@ impl Timing {
             && self
                 .schedule
                 .time_zone()
-                .is_none_or(|zone| *zone == TimeZone::UTC)
+                .is_none_or(|zone| zone.iana_name() == Some("UTC"))
     }
 
     /// The schedule's text, with times in whole microseconds and with its zone spelled out, so
