@@ -1,10 +1,10 @@
 //! PgBouncer with its default settings, in both modes.
 
 use futures::future::join_all;
-use tickwheel::Schedule;
 use tickwheel::store::Store;
 use tickwheel::store::sqlx::postgres::PgConnectOptions;
 use tickwheel::store::sqlx::{self, ConnectOptions, Executor, Row};
+use tickwheel::{Limits, Schedule};
 
 use crate::setting;
 use crate::support::*;
@@ -25,16 +25,25 @@ fn options(url: &str) -> PgConnectOptions {
 async fn exercise(first: &Store, second: &Store) {
     let probe = Probe::new();
     let workers = [probe.start(first).await, probe.start(second).await];
+    let limits = Limits::new().concurrency(2).rate(1000, ms(1000));
+    first.set_limits("tenant/*", limits).await.unwrap();
     let edit = async |n: usize| {
         let (store, name) = ([first, second][n % 2], format!("job/{n}"));
         let later = job(&name, Schedule::after(HOUR));
         store.upsert(later).await.unwrap();
-        store.upsert(due(&name)).await.unwrap();
+        let now = match n % 4 {
+            0 => due(&name).group("tenant/7"),
+            _ => due(&name),
+        };
+        store.upsert(now).await.unwrap();
         assert_eq!(finished(store, &name).await.len(), 1);
         assert!(store.remove(&name).await.unwrap());
     };
     join_all((0..40).map(edit)).await;
     assert_eq!(probe.total(), 40);
+    let many = (0..300).map(|n| job(&n.to_string(), Schedule::after(HOUR)));
+    first.declare("many", many).await.unwrap();
+    assert_eq!(second.select().remove().await.unwrap(), 300);
     join_all(workers.iter().map(|worker| worker.shutdown())).await;
 }
 

@@ -155,3 +155,15 @@ async fn a_jump_during_a_call_is_no_timeout(site: Site) {
     })
     .await;
 }
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn time_can_be_paused_after_the_worker_has_started() {
+    let store = Store::open("sqlite::memory:").await.unwrap();
+    let (_scheduler, probe) = start(&store).await;
+    let reminder = job("trial", Schedule::after(14 * DAY));
+    store.upsert(reminder).await.unwrap();
+    tokio::time::pause();
+    sleep(14 * DAY + MINUTE).await;
+    assert_eq!(probe.total(), 1);
+}
