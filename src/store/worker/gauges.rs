@@ -15,7 +15,7 @@ const PERIOD: Duration = Duration::from_secs(5);
 
 /// Counts the worker among the healthy or the unhealthy, until it has shut down.
 fn watch_health(setup: &Setup) {
-    let (monitor, is_time_paused) = (Arc::downgrade(&setup.monitor), setup.is_time_paused);
+    let (monitor, is_time_paused) = (Arc::downgrade(&setup.monitor), setup.is_time_paused());
     let stop = setup.stop.clone();
     watch(move |totals| {
         let health = monitor.upgrade()?.health(is_time_paused);
@@ -61,7 +61,7 @@ async fn publish(setup: &Setup) {
             Err(error) => tracing::debug!(%error, "the store's gauges cannot be read"),
         }
         // A timer would make a virtual month take half a million summaries.
-        match setup.is_time_paused {
+        match setup.is_time_paused() {
             true => std::future::pending().await,
             false => tokio::time::sleep(PERIOD).await,
         }
