@@ -161,9 +161,11 @@ fn an_awaited_job_gets_the_permit_and_the_share_of_its_waiter() {
 
 #[test]
 fn a_timer_set_during_a_turn_is_not_missed() {
-    model(1, |scheduler, _| {
+    model(1, |scheduler, clock| {
         let later = scheduler.spawn_at(wall(9), async {});
-        block_on(scheduler.spawn_at(wall(0), async {})).unwrap();
+        let job = scheduler.spawn_at(wall(5), async {});
+        clock.set(wall(5));
+        block_on(job).unwrap();
         drop(scheduler);
         later.abort();
     });
@@ -289,7 +291,8 @@ fn a_cancelled_schedule_ends_whoever_holds_its_run() {
 fn a_replacement_starts_after_the_old_run_and_is_not_left_waiting() {
     model(2, |scheduler, _| {
         let starts = Count::default();
-        let job = || scheduler.job(Schedule::once(wall(0))).name("job");
+        let daily = || scheduler.job(Schedule::every(Duration::from_secs(86_400)));
+        let job = || daily().name("job").immediately().times(1);
         job().spawn_with(starts.clone(), |starts, _| starts.job());
         let new = job().spawn_with(
             starts,

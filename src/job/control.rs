@@ -127,19 +127,23 @@ impl Job {
     }
 
     /// Waits for the job to end. If the caller is a job, the runs may start on its permit.
-    pub(crate) async fn ended(&self) {
+    pub(crate) async fn ended(self: &Arc<Job>) {
         let changed = self.changed();
         let mut ended = pin!(wait_until(&changed, || self.has_ended()));
-        let mut waiter = Waiter {
-            job: self,
-            task: None,
-        };
+        let mut awaits = Vec::new();
         poll_fn(|cx| {
             if let Some(task) = self.shard.shared.current_task() {
-                let state = self.state.lock();
-                if state.life == Life::Live {
-                    self.shard.begin_await(state.alarm, task, cx.waker());
-                    waiter.task = Some(task);
+                for job in self.with_predecessor() {
+                    let state = job.state.lock();
+                    if state.life == Life::Live {
+                        job.shard.begin_await(state.alarm, task, cx.waker());
+                    }
+                    drop(state);
+                    let is_noted =
+                        |old: &AwaitGuard| Arc::ptr_eq(&old.job, &job) && old.task == task;
+                    if !awaits.iter().any(is_noted) {
+                        awaits.push(AwaitGuard { job, task });
+                    }
                 }
             }
             ended.as_mut().poll(cx)
@@ -148,16 +152,14 @@ impl Job {
     }
 }
 
-/// A task that awaits a job's end, until this is dropped.
-struct Waiter<'a> {
-    job: &'a Job,
-    task: Option<CurrentTask>,
+/// `task` awaits the job's end until this is dropped.
+struct AwaitGuard {
+    job: Arc<Job>,
+    task: CurrentTask,
 }
 
-impl Drop for Waiter<'_> {
+impl Drop for AwaitGuard {
     fn drop(&mut self) {
-        if let Some(task) = self.task {
-            self.job.shard.end_await(self.job.sequence, task);
-        }
+        self.job.shard.end_await(self.job.sequence, self.task);
     }
 }

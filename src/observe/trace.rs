@@ -94,14 +94,25 @@ impl AttemptTrace {
         now: impl Fn() -> Time,
     ) {
         shield(|| {
-            let span = tracing::info_span!(
-                "job",
-                name = label().name.map(|name| &**name),
-                group = self.group(label()).map(|group| &**group),
-                run = label().run,
-                attempt = label().attempt,
-                late = ?now().since(self.due.deadline()),
-            );
+            let label = label();
+            macro_rules! span {
+                ($level:expr) => {
+                    tracing::span!(
+                        $level,
+                        "job",
+                        name = label.name.map(|name| &**name),
+                        group = self.group(label).map(|group| &**group),
+                        run = label.run,
+                        attempt = label.attempt,
+                        late = ?now().since(self.due.deadline()),
+                    )
+                };
+            }
+            // A span costs more than all the rest of a run, and one with no name says little.
+            let span = match label.name {
+                Some(_) => span!(Level::INFO),
+                None => span!(Level::DEBUG),
+            };
             if !span.is_none() {
                 self.span = Some(span);
             }

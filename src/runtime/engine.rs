@@ -201,14 +201,13 @@ impl Engine {
         } else {
             self.notify(None, SchedulerChange::Draining)
         };
-        self.post(|inbox| inbox.phase = inbox.phase.max(phase));
-        self.end_pauses();
-        cancelled
-    }
-
-    fn end_pauses(&self) {
+        self.post(|inbox, dispatch| {
+            inbox.phase = inbox.phase.max(phase);
+            // In the same step, or the driver could find nothing left to do but paused groups.
+            dispatch.resume_groups();
+        });
         self.set_paused(false);
-        self.shared.dispatch(Dispatch::resume_groups);
+        cancelled
     }
 
     /// Aborts every running task but the caller's, and counts them.
@@ -219,7 +218,8 @@ impl Engine {
 
     /// No `Scheduler` is left, so nobody could end a pause.
     pub(crate) fn orphan(&self) {
-        self.end_pauses();
+        self.set_paused(false);
+        self.shared.dispatch(Dispatch::resume_groups);
         self.inbox.lock().is_orphaned = true;
         self.shared.dispatch(Dispatch::wake_driver);
     }
@@ -237,7 +237,7 @@ impl Engine {
             deadline: timeout.map_or(Time::NEVER, |timeout| self.shared.runtime().now() + timeout),
             reply,
         };
-        self.post(|inbox| {
+        self.post(|inbox, _| {
             if !inbox.driver_has_ended {
                 inbox.waiters.push(waiter);
             }
@@ -246,12 +246,14 @@ impl Engine {
     }
 
     /// For a caller that waits next, or has left the driver nothing urgent to do.
-    fn post(&self, change: impl FnOnce(&mut Inbox)) {
-        change(&mut self.inbox.lock());
-        // The runner of a job that waits may go on to a job that holds the thread.
-        self.shared.dispatch(match super::CurrentTask::get() {
-            Some(_) => Dispatch::wake_driver,
-            None => Dispatch::wake_driver_next,
+    fn post(&self, change: impl FnOnce(&mut Inbox, &mut Dispatch)) {
+        self.shared.dispatch(|dispatch| {
+            change(&mut self.inbox.lock(), dispatch);
+            match super::CurrentTask::get() {
+                // The runner of a job that waits may go on to a job that holds the thread.
+                Some(_) => dispatch.wake_driver(),
+                None => dispatch.wake_driver_next(),
+            }
         });
     }
 }

@@ -10,14 +10,14 @@
 //! ```
 //!
 //! The modules, each of which depends only on those after it: `engine`, `driver`, `runner`,
-//! `shard`, `group`, `shared`, `dispatch`, `current`, `task`, `clock`. The traits in `alarm` are
-//! how `job` plugs in.
+//! `shard`, `alarm`, `group`, `shared`, `dispatch`, `lifo`, `current`, `task`, `clock`. `job`
+//! plugs in through the traits `Alarm` and `Task`.
 //!
 //! # Locks
 //!
-//! A thread takes them only in this order: registry, job, shard, dispatch. No lock is taken under
-//! any other, such as the wall clock's. Under none of them is a user's future polled or dropped,
-//! or a user's waker woken.
+//! A thread takes them only in this order: registry, job, shard, dispatch. After those come the
+//! locks of the inbox, the wall clock and a group's counts, under which no further one is taken.
+//! Under none of them is a user's future polled or dropped, or a user's waker woken.
 
 mod alarm;
 mod clock;

@@ -289,3 +289,52 @@ async fn statuses_runs_and_events_name_the_group() {
     assert_eq!(ends.collect::<Vec<_>>().await, expected);
     assert_eq!(log.values(), [Some("g".to_owned())]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_fills_its_group_can_wait_for_the_scheduler() {
+    let scheduler = Scheduler::new(8);
+    scheduler.set_limits("g", at_most(1));
+    let (group, inner) = (scheduler.group("g"), scheduler.clone());
+    let first = group.spawn(async move {
+        inner.idle().await;
+        inner.drain().await
+    });
+    let second = group.spawn(async {});
+    first.await.unwrap();
+    second.await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_share_is_not_borrowed_from_a_job_that_has_stopped_waiting() {
+    let (scheduler, log) = (Scheduler::new(8), Log::new());
+    scheduler.set_limits("g", at_most(1));
+    let (group, leaf) = (scheduler.group("g"), log.job(()));
+    let own = group.clone();
+    let mut middle = scheduler.spawn(async move { own.spawn_after(secs(2), leaf).await });
+    group.spawn(async move {
+        tokio::time::timeout(secs(1), &mut middle)
+            .await
+            .unwrap_err();
+        sleep(secs(4)).await;
+    });
+    log.past(9).await;
+    assert_eq!(log.seconds(), [5]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn jobs_that_fill_the_scheduler_all_get_through_a_limited_group() {
+    for limits in [at_most(2), at_most(2).rate(1, ms(400))] {
+        let (scheduler, log) = (Scheduler::new(20), Log::new());
+        scheduler.set_limits("mail", limits);
+        let parents = (0..20).map(|_| {
+            let (mail, child) = (scheduler.group("mail"), log.slow_job((), secs(1)));
+            scheduler.spawn(async move { mail.spawn(child).await.unwrap() })
+        });
+        assert!(join_all(parents).await.iter().all(Result::is_ok));
+        assert!(
+            log.times()
+                .windows(3)
+                .all(|three| three[2] - three[0] == secs(1))
+        );
+    }
+}

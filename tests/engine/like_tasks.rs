@@ -227,6 +227,48 @@ async fn a_job_that_has_stopped_waiting_lends_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_look_at_a_handle_lends_nothing() {
+    let (scheduler, log) = (Scheduler::new(1), Log::new());
+    let (inner, child) = (scheduler.clone(), log.job(()));
+    scheduler.spawn(async move {
+        let mut child = inner.spawn(child);
+        tokio::select!(biased; _ = &mut child => {}, () = async {} => {});
+        sleep(secs(4)).await;
+    });
+    log.past(9).await;
+    assert_eq!(log.seconds(), [4]);
+}
+
+#[tokio::test]
+async fn a_loan_is_made_while_other_jobs_keep_the_runner_busy() {
+    let scheduler = Scheduler::new(2);
+    let _spinner = scheduler.spawn(poll_fn(|cx| {
+        cx.waker().wake_by_ref();
+        Poll::<()>::Pending
+    }));
+    let inner = scheduler.clone();
+    soon(scheduler.spawn(async move { inner.spawn(async {}).await }))
+        .await
+        .unwrap()
+        .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn awaiting_a_replacement_lends_to_the_run_that_it_waits_for() {
+    let (scheduler, log) = (Scheduler::new(1), Log::new());
+    let old = scheduler.job(Schedule::every(DAY)).name("x").immediately();
+    (old.retry(tickwheel::Retry::fixed(secs(5)).attempts(2)))
+        .spawn(|| async { Err::<(), _>("down") });
+    let (inner, runs) = (scheduler.clone(), log.runs(0));
+    let waiter = scheduler.spawn_after(secs(1), async move {
+        let new = inner.job(Schedule::every(secs(1))).name("x").times(1);
+        new.spawn(runs).finished().await;
+    });
+    waiter.await.unwrap();
+    assert_eq!(log.seconds(), [5]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lent_permit_stays_in_use_when_the_waiter_ends_first() {
     let (scheduler, log) = (Scheduler::new(1), Log::new());
     let (inner, child) = (scheduler.clone(), log.slow_job("child", secs(5)));

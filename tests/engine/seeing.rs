@@ -218,6 +218,20 @@ async fn each_run_has_a_span_with_its_name_and_lateness() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_span_of_a_job_with_no_name_is_for_debugging() {
+    for (level, has_span) in [(tracing::Level::INFO, false), (tracing::Level::DEBUG, true)] {
+        let subscriber = tracing_subscriber::fmt().with_writer(std::io::sink);
+        let (_printed, _second) = Printed::capture();
+        let _guard = tracing::subscriber::set_default(subscriber.with_max_level(level).finish());
+        let job = Scheduler::new(1).spawn(async { tracing::Span::current().metadata() });
+        assert_eq!(
+            job.await.unwrap().map(|span| span.name()),
+            has_span.then_some("job")
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failure_is_shown_with_its_sources() {
     #[derive(Debug)]
     struct Outer(std::fmt::Error);

@@ -85,8 +85,9 @@ pub(crate) struct Checkout {
 
 /// What the end of a task has freed.
 pub(super) struct Freed {
-    /// The group that gets its share back.
-    pub(super) share: Option<GroupId>,
+    pub(super) group: Option<GroupId>,
+    /// The group gets its share back. Otherwise another task of a loan still has it.
+    pub(super) is_share_free: bool,
     /// The task that may lend its permit again.
     pub(super) lender: Option<CellId>,
 }
@@ -140,20 +141,19 @@ impl Cells {
 
     /// Takes a free permit for a new task.
     #[inline(always)]
-    pub(super) fn start(&mut self, ticket: Ticket, group: Option<GroupId>) -> Checkout {
+    pub(super) fn start(&mut self, ticket: Ticket) -> Checkout {
         let id = self.idle.pop().unwrap_or_else(|| {
             let permit = self.permits.try_acquire();
             permit.expect("a permit is free").forget();
             self.add()
         });
-        self.occupy(id, ticket, group)
+        self.occupy(id, ticket)
     }
 
     /// Starts a task on the permit of `waiter`, and perhaps on the share of another task.
     pub(super) fn start_on_loan(
         &mut self,
         ticket: Ticket,
-        group: Option<GroupId>,
         waiter: CellId,
         share_lender: Option<CellId>,
     ) -> Checkout {
@@ -165,7 +165,7 @@ impl Cells {
                 debug_assert!(earlier.is_none());
             }
         }
-        self.occupy(id, ticket, group)
+        self.occupy(id, ticket)
     }
 
     fn add(&mut self) -> CellId {
@@ -182,11 +182,12 @@ impl Cells {
     }
 
     #[inline(always)]
-    fn occupy(&mut self, id: CellId, ticket: Ticket, group: Option<GroupId>) -> Checkout {
+    fn occupy(&mut self, id: CellId, ticket: Ticket) -> Checkout {
         self.started += 1;
         let cell = &mut self.cells[id];
         debug_assert_eq!(cell.state, CellState::Idle);
-        (cell.serial, cell.job, cell.group, cell.abort) = (self.started, ticket.job(), group, None);
+        (cell.serial, cell.job, cell.group, cell.abort) =
+            (self.started, ticket.job(), ticket.group(), None);
         check_out(id, cell, Some(ticket))
     }
 
@@ -271,7 +272,8 @@ impl Cells {
             false => drop(self.cells.remove(id)),
         }
         Freed {
-            share: group.filter(|_| frees_share),
+            group,
+            is_share_free: frees_share,
             lender: loans[Resource::Permit as usize].lender,
         }
     }

@@ -1,6 +1,6 @@
 //! The groups: their limits, their queues and whose turn it is. Pure: time is an argument.
 //!
-//! A group is in `turns` exactly while it has a job that it may start. So a group that is full,
+//! A group is in `line` exactly while it has a job that it may start. So a group that is full,
 //! paused or over its rate costs the others nothing, however many jobs wait for it.
 
 use std::cmp::Reverse;
@@ -24,7 +24,7 @@ pub(crate) enum GroupKind {
 }
 
 /// A place in the line of groups: by priority, and then by how long the group has waited.
-pub(super) type Turn = (Reverse<i16>, u64);
+pub(super) type Place = (Reverse<i16>, u64);
 
 /// Whether a group may start a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,8 +62,8 @@ struct Group {
     paid_until: Time,
     is_throttled: bool,
     queue: BTreeSet<(Reverse<i16>, Ticket)>,
-    /// Its keys in `turns` and in `timers`.
-    turn: Option<Turn>,
+    /// Its keys in `line` and in `timers`.
+    place: Option<Place>,
     timer: Option<Time>,
 }
 
@@ -89,8 +89,8 @@ pub(crate) struct Groups {
     /// For each `GroupKind`.
     by_name: [HashMap<Arc<str>, GroupId>; 2],
     patterns: BTreeMap<Box<str>, Limits>,
-    turns: BTreeMap<Turn, GroupId>,
-    turns_taken: u64,
+    line: BTreeMap<Place, GroupId>,
+    places_given: u64,
     /// When a rate next allows a start, or else when it no longer matters.
     timers: BTreeSet<(Time, GroupId)>,
     /// The tickets of all groups that are not paused.
@@ -103,8 +103,8 @@ impl Groups {
             groups: Slab::new(),
             by_name: Default::default(),
             patterns: BTreeMap::new(),
-            turns: BTreeMap::new(),
-            turns_taken: 0,
+            line: BTreeMap::new(),
+            places_given: 0,
             timers: BTreeSet::new(),
             unpaused: 0,
         };
@@ -131,7 +131,7 @@ impl Groups {
             paid_until: Time::MIN,
             is_throttled: false,
             queue: BTreeSet::new(),
-            turn: None,
+            place: None,
             timer: None,
         })
     }
@@ -268,20 +268,24 @@ impl Groups {
         was_there
     }
 
-    /// The ticket that goes next among the groups, and the turn of its group.
+    /// The ticket that goes next among the groups, and the place of its group.
     #[inline(always)]
-    pub(super) fn first(&self) -> Option<(Turn, &Ticket)> {
-        if self.turns.is_empty() {
+    pub(super) fn first(&self) -> Option<(Place, &Ticket)> {
+        if self.line.is_empty() {
             return None;
         }
-        let (&turn, &id) = self.turns.first_key_value()?;
-        Some((turn, &self.groups[id].queue.first()?.1))
+        let (&place, &id) = self.line.first_key_value()?;
+        Some((place, &self.groups[id].queue.first()?.1))
     }
 
     /// A place at the back of the line.
-    pub(super) fn new_turn(&mut self, priority: i16) -> Turn {
-        self.turns_taken += 1;
-        (Reverse(priority), self.turns_taken)
+    pub(super) fn last_place(&mut self, priority: i16) -> Place {
+        self.places_given += 1;
+        (Reverse(priority), self.places_given)
+    }
+
+    pub(super) fn has_rate(&self, id: GroupId) -> bool {
+        self.groups[id].limits.rate.is_some()
     }
 
     pub(super) fn admission(&self, id: GroupId) -> Admission {
@@ -289,15 +293,16 @@ impl Groups {
     }
 
     /// Takes a ticket out of its queue to start it, and sends the group to the back of the line.
-    /// `takes_share` is false if it runs on the share of a job that awaits it. The clock is read
-    /// only for a group that has a rate.
-    pub(super) fn start(&mut self, ticket: &Ticket, takes_share: bool, now: impl FnOnce() -> Time) {
+    /// If the group is full, the job runs on a borrowed share. The clock is read only for a group
+    /// that has a rate.
+    pub(super) fn start(&mut self, ticket: &Ticket, now: impl FnOnce() -> Time) {
         let id = ticket.lane.group;
         let group = &mut self.groups[id];
-        debug_assert!(group.admission() == Admission::Open || !takes_share);
-        group.running += usize::from(takes_share);
-        if let Some(turn) = group.turn.take() {
-            self.turns.remove(&turn);
+        debug_assert_ne!(group.admission(), Admission::Closed);
+        group.running +=
+            usize::from(ticket.group().is_some() && group.admission() == Admission::Open);
+        if let Some(place) = group.place.take() {
+            self.line.remove(&place);
         }
         if let Some(rate) = group.limits.rate {
             let now = now();
@@ -350,14 +355,14 @@ impl Groups {
         let group = &mut self.groups[id];
         let first = (group.admission() == Admission::Open).then(|| group.queue.first());
         let wanted = first.flatten().map(|&(priority, _)| priority);
-        if wanted != group.turn.map(|(priority, _)| priority) {
-            if let Some(old) = group.turn.take() {
-                self.turns.remove(&old);
+        if wanted != group.place.map(|(priority, _)| priority) {
+            if let Some(old) = group.place.take() {
+                self.line.remove(&old);
             }
             if let Some(Reverse(priority)) = wanted {
-                let turn = self.new_turn(priority);
-                self.turns.insert(turn, id);
-                self.groups[id].turn = Some(turn);
+                let place = self.last_place(priority);
+                self.line.insert(place, id);
+                self.groups[id].place = Some(place);
             }
         }
         if self.groups[id].is_unused() {

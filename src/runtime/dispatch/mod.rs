@@ -61,8 +61,12 @@ pub(super) struct Dispatch {
     /// Woken tasks and new ones alternate, so that neither can starve the other.
     resumed_last: bool,
     scaler: Scaler,
-    /// One runner that has nothing to do is kept, with the number of times that any has parked.
-    parked: (Option<Waker>, u64),
+    /// It wraps around.
+    polls: u8,
+    /// One runner that has nothing to do is kept.
+    parked: Option<Waker>,
+    /// How often any runner has parked.
+    parkings: u64,
     driver: DriverState,
     wakeups: Option<Wakeups>,
 }
@@ -77,7 +81,9 @@ impl Dispatch {
             awaits: Awaits::default(),
             resumed_last: false,
             scaler: Scaler::new(workers),
-            parked: (None, 0),
+            polls: 0,
+            parked: None,
+            parkings: 0,
             driver: DriverState::NEW,
             wakeups: None,
         }
@@ -111,7 +117,12 @@ impl Dispatch {
             self.driver.withdrawn.push(ticket);
         }
         self.awaits.set_ticket(ticket.job(), None);
-        self.report_calm();
+        // The job may be on its way back into a wheel, where this turn will not see it.
+        self.driver.needs_turn |= self.driver.in_turn;
+        self.report_quiet();
+        if self.may_lend() {
+            self.offer_work();
+        }
     }
 
     /// A wheel needs a visit at the time in `key`.
@@ -137,6 +148,7 @@ impl Dispatch {
         }
     }
 
+    /// Wakes the driver. Unless it needs a turn too, it only looks at the runners.
     fn ask_for_look(&mut self) {
         if self.driver.wake() {
             let wakeups = self.wakeups.get_or_insert_default();
@@ -179,7 +191,8 @@ impl Dispatch {
             return;
         };
         let asked_in = waiter.owns(waker).then_some(cell.polls);
-        self.awaits.insert(job, ticket, waiter.id, asked_in);
+        self.awaits
+            .insert(job, ticket, waiter.id, asked_in, &self.cells);
         // With its own waker the waiter is about to return `Pending`, and its runner will look.
         if asked_in.is_none() {
             self.awaits.recheck(waiter.id.cell);
@@ -192,6 +205,9 @@ impl Dispatch {
     /// `waiter`, or else everyone, has stopped waiting for the job.
     pub(super) fn end_await(&mut self, job: u64, waiter: Option<TaskId>) {
         self.awaits.remove(job, waiter);
+        if self.may_lend() {
+            self.offer_work();
+        }
     }
 
     pub(super) fn set_paused(&mut self, paused: bool) {
@@ -269,7 +285,7 @@ impl Dispatch {
 
     fn call(&mut self, help: Help) {
         if help.runner {
-            let runner = self.parked.0.take();
+            let runner = self.parked.take();
             let wakeups = self.wakeups.get_or_insert_default();
             debug_assert!(wakeups.runner.is_none());
             wakeups.runner = Some(runner.map_or(RunnerWakeup::New, RunnerWakeup::Parked));
@@ -280,9 +296,9 @@ impl Dispatch {
     }
 
     /// Wakes a driver that waits for the scheduler to fall quiet, if it may have.
-    fn report_calm(&mut self) {
-        let is_calm = |most| self.cells.running() <= most;
-        if self.driver.awaits_running.is_some_and(is_calm) {
+    fn report_quiet(&mut self) {
+        let is_quiet = |most| self.cells.running() <= most;
+        if self.driver.awaits_running.is_some_and(is_quiet) {
             self.wake_driver();
         }
     }

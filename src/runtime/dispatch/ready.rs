@@ -5,15 +5,15 @@
 
 use std::cmp::Reverse;
 
-use super::groups::{Admission, Groups, Turn};
+use super::groups::{Groups, Place};
 use super::queue::DeadlineQueue;
-use super::ticket::{GroupId, Lane, Ticket};
+use super::ticket::{Lane, Ticket};
 use crate::time::Time;
 
 pub(super) struct ReadyQueue {
     /// `Lane::DEFAULT` has a cheaper queue of its own, and nothing else is touched for it.
     default: DeadlineQueue,
-    default_turn: Turn,
+    default_place: Place,
     pub(super) groups: Groups,
 }
 
@@ -21,7 +21,7 @@ impl ReadyQueue {
     pub(super) fn new() -> ReadyQueue {
         ReadyQueue {
             default: DeadlineQueue::default(),
-            default_turn: (Reverse(0), 0),
+            default_place: (Reverse(0), 0),
             groups: Groups::new(),
         }
     }
@@ -65,35 +65,28 @@ impl ReadyQueue {
 
     #[inline(always)]
     fn first_of_groups(&self) -> Option<&Ticket> {
-        let (turn, ticket) = self.groups.first()?;
-        (turn < self.default_turn || self.default.len() == 0).then_some(ticket)
+        let (place, ticket) = self.groups.first()?;
+        (place < self.default_place || self.default.len() == 0).then_some(ticket)
     }
 
-    /// Takes the ticket that goes next. Also returns the group that must be told of its end.
+    /// Takes the ticket that goes next.
     #[inline(always)]
-    pub(super) fn pop(&mut self, now: impl FnOnce() -> Time) -> Option<(Ticket, Option<GroupId>)> {
+    pub(super) fn pop(&mut self, now: impl FnOnce() -> Time) -> Option<Ticket> {
         if let Some(&ticket) = self.first_of_groups() {
-            self.groups.start(&ticket, true, now);
-            return Some((ticket, Some(ticket.lane.group)));
+            self.groups.start(&ticket, now);
+            return Some(ticket);
         }
-        self.default_turn = self.groups.new_turn(0);
-        Some((self.default.pop()?, None))
+        self.default_place = self.groups.last_place(0);
+        self.default.pop()
     }
 
-    /// Takes a ticket ahead of its turn, for a job that is awaited. `None` if it is not there, and
-    /// otherwise as `pop`.
-    pub(super) fn take(
-        &mut self,
-        ticket: &Ticket,
-        now: impl FnOnce() -> Time,
-    ) -> Option<Option<GroupId>> {
-        let group = ticket.lane.group;
+    /// Takes a ticket ahead of its turn, for a job that is awaited. Returns whether it was there.
+    pub(super) fn take(&mut self, ticket: &Ticket, now: impl FnOnce() -> Time) -> bool {
         if !self.groups.contains(ticket) {
-            return self.default.remove(ticket).then_some(None);
+            return self.default.remove(ticket);
         }
-        let takes_share = self.groups.admission(group) == Admission::Open;
-        self.groups.start(ticket, takes_share, now);
-        Some(Some(group))
+        self.groups.start(ticket, now);
+        true
     }
 
     pub(super) fn shrink(&mut self) {

@@ -8,6 +8,9 @@ use crate::runtime::task::CellContents;
 use crate::runtime::{CellId, TokioRuntime};
 use crate::time::Time;
 
+/// While free permits keep runners busy, one poll in this many looks for a loan to make.
+const LEND_EVERY: u8 = 16;
+
 /// What a runner does after a slice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum AfterSlice {
@@ -21,9 +24,9 @@ impl Dispatch {
     /// `previous` is how the runner's last slice ended.
     pub(crate) fn begin_slice(&mut self, previous: AfterSlice) {
         // A runner that is polled without having been called is still in `parked`.
-        let is_uncalled = self.parked.0.is_some() && previous == AfterSlice::Park(self.parked.1);
+        let is_uncalled = self.parked.is_some() && previous == AfterSlice::Park(self.parkings);
         if is_uncalled {
-            self.parked.0 = None;
+            self.parked = None;
         }
         self.scaler.on_slice_start(!is_uncalled);
     }
@@ -31,16 +34,20 @@ impl Dispatch {
     /// The next cell to poll.
     #[inline(always)]
     pub(crate) fn next_work(&mut self) -> Option<Checkout> {
+        // Mostly a free permit is better than a loan, since it keeps the order. But a loan may be
+        // for a share, which no permit replaces.
+        self.polls = self.polls.wrapping_add(1);
+        let lends = self.may_lend() && (self.polls % LEND_EVERY == 0 || !self.may_start());
         let resumes = self.cells.woken() > 0 && !(self.resumed_last && self.may_start());
         self.resumed_last = resumes;
-        let checkout = if resumes {
-            self.cells.next_woken()?
-        } else if self.may_start() {
-            let (ticket, group) = self.ready.pop(now)?;
+        let checkout = if lends && let Some(checkout) = self.start_awaited() {
+            checkout
+        } else if !resumes && self.may_start() {
+            let ticket = self.ready.pop(now)?;
             self.note_start(&ticket);
-            self.cells.start(ticket, group)
+            self.cells.start(ticket)
         } else {
-            self.start_awaited()?
+            self.cells.next_woken()?
         };
         if self.scaler.on_poll() {
             self.cover_poll();
@@ -74,16 +81,16 @@ impl Dispatch {
                 Decision::Start(grant) => grant,
                 Decision::Prompt(waiter) => {
                     self.cells.wake(waiter);
-                    return self.cells.next_woken();
+                    continue;
                 }
             };
-            let taken = self.ready.take(&grant.ticket, now);
+            let is_taken = self.ready.take(&grant.ticket, now);
             self.note_start(&grant.ticket);
             // If the ticket is not there, a runner has it already or the driver is about to bring it.
-            if let Some(group) = taken {
+            self.awaits.recheck(grant.waiter);
+            if is_taken {
                 return Some(self.cells.start_on_loan(
                     grant.ticket,
-                    group,
                     grant.waiter,
                     grant.share_lender,
                 ));
@@ -109,17 +116,22 @@ impl Dispatch {
             return self.awaits.recheck(cell);
         }
         if let Some(freed) = self.cells.finish(cell, contents) {
-            if let Some(group) = freed.share {
-                self.ready.groups.finish(group);
+            if let Some(group) = freed.group {
+                self.awaits.on_end_in(group, !freed.is_share_free);
+                if freed.is_share_free {
+                    self.ready.groups.finish(group);
+                }
             }
             if let Some(lender) = freed.lender {
                 self.awaits.recheck(lender);
             }
-            self.awaits.recheck_blocked();
         }
     }
 
     pub(crate) fn end_slice(&mut self, pace: Pace, runner: &Waker) -> AfterSlice {
+        if pace.polls > 0 {
+            self.report_quiet();
+        }
         if self.scaler.on_slice_end(pace, self.has_work()) {
             return AfterSlice::Yield;
         }
@@ -130,9 +142,6 @@ impl Dispatch {
         } else if !self.driver.in_turn && self.is_gated() {
             self.wake_driver();
         }
-        if pace.polls > 0 {
-            self.report_calm();
-        }
         self.ready.shrink();
         self.cells.shrink();
 
@@ -141,16 +150,16 @@ impl Dispatch {
             self.dismiss_parked();
             return AfterSlice::Exit;
         }
-        if self.parked.0.is_some() {
+        if self.parked.is_some() {
             return AfterSlice::Exit;
         }
-        self.parked = (Some(runner.clone()), self.parked.1 + 1);
-        AfterSlice::Park(self.parked.1)
+        (self.parked, self.parkings) = (Some(runner.clone()), self.parkings + 1);
+        AfterSlice::Park(self.parkings)
     }
 
     /// Wakes the parked runner, which will find nothing to wait for and end.
     pub(super) fn dismiss_parked(&mut self) {
-        if self.parked.0.is_some() {
+        if self.parked.is_some() {
             self.scaler.on_dismissal();
             self.call(Help {
                 runner: true,

@@ -13,6 +13,7 @@
 
 use std::time::Duration;
 
+use crate::sync::MODEL_CHECKED;
 use crate::time::Time;
 
 /// Polls that are quicker than this on average gain nothing from a second runner.
@@ -91,7 +92,8 @@ impl Scaler {
             active: 0,
             polls: 0,
             watch: Watch::Off,
-            is_slow: false,
+            // The model's clock stands still, so its watch would never find anything stuck.
+            is_slow: MODEL_CHECKED,
             has_seen_blocking: false,
             lone_paid_until: Time::MIN,
         }
@@ -158,7 +160,7 @@ impl Scaler {
     /// A runner stops. Returns whether it should come back.
     pub(super) fn on_slice_end(&mut self, pace: Pace, has_work: bool) -> bool {
         self.active = self.active.saturating_sub(1);
-        if pace.polls > 0 && self.is_multi_thread {
+        if pace.polls > 0 && self.is_multi_thread && !MODEL_CHECKED {
             // Runners that contend slow each other down, so the slice's own pace is not enough.
             self.is_slow =
                 pace.typical_poll > QUICK_POLL && pace.elapsed > START_UP + QUICK_POLL * pace.polls;
@@ -221,5 +223,5 @@ impl Scaler {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(tickwheel_loom)))]
 mod tests;

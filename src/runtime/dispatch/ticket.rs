@@ -56,6 +56,11 @@ impl Ticket {
         regions: [Region::NONE; 2],
     };
 
+    /// The group whose share it needs.
+    pub(super) fn group(&self) -> Option<GroupId> {
+        Some(self.lane.group).filter(|&group| group != { Lane::DEFAULT.group })
+    }
+
     pub(super) fn job(&self) -> u64 {
         self.key.sequence()
     }

@@ -21,7 +21,7 @@ pub(crate) struct Collected {
 pub(crate) struct Activity {
     pub(crate) running: usize,
     pub(crate) has_free_permit: bool,
-    /// Something is due, and not paused.
+    /// Something is due that waits neither for a resume nor for a job of its group to end.
     pub(crate) has_queued: bool,
     pub(crate) is_paused: bool,
     /// Something changed during the turn, so what the driver saw in the shards is out of date.
@@ -62,7 +62,7 @@ impl Dispatch {
         self.gate = collected.gate.min(self.driver.announced);
         if self.ready.groups.next_timer() <= now {
             self.ready.groups.expire(now);
-            self.awaits.recheck_blocked();
+            self.awaits.on_rates();
         }
         let next_visit = collected.next_visit.min(self.driver.announced.deadline());
         let next_timer = next_visit.min(self.ready.groups.next_timer()).min(latest);
@@ -72,10 +72,11 @@ impl Dispatch {
         let is_unsettled = self.driver.needs_turn;
         let next = self.review(now);
         self.driver.in_turn = false;
+        let waits_for_rate = self.ready.len() > 0 && self.ready.groups.next_timer() != Time::NEVER;
         Activity {
             running: self.cells.running(),
             has_free_permit: self.cells.has_free_permit(),
-            has_queued: !self.is_paused && self.ready.len() > 0,
+            has_queued: !self.is_paused && (self.ready.first().is_some() || waits_for_rate),
             is_paused: self.is_paused,
             is_unsettled,
             next_visit,

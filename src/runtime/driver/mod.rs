@@ -140,8 +140,8 @@ impl Driver {
         let is_ending = phase != Phase::Open || is_orphaned;
         let now = TokioRuntime::now_on_runtime();
         // On paused time, a timer that is left set for nothing would make the clock leap.
-        let is_watched = is_ending || self.shared.runtime().is_pausable();
-        let (batch, mut collected) = self.collect(now, turn, is_watched);
+        let reports_empty = is_ending || self.shared.runtime().is_pausable();
+        let (batch, mut collected) = self.collect(now, turn, reports_empty);
 
         let mut latest = self.waiters.next_deadline();
         if batch.has_wall_timers {
@@ -194,14 +194,14 @@ impl Driver {
     }
 
     /// Visits the shards, and rings the alarms that are for the driver.
-    fn collect(&mut self, now: Time, turn: u64, is_watched: bool) -> (DueBatch, Collected) {
+    fn collect(&mut self, now: Time, turn: u64, reports_empty: bool) -> (DueBatch, Collected) {
         let mut batch = DueBatch::new(std::mem::take(&mut self.tickets));
         for shard in self.shards.iter() {
             let now = Now {
                 steady: now,
                 offset: 0,
             };
-            shard.visit(now, turn, is_watched, &mut batch);
+            shard.visit(now, turn, reports_empty, &mut batch);
         }
         // The stable sort is linear on the long runs that slots yield.
         let mut tickets = std::mem::take(&mut batch.tickets);
@@ -211,7 +211,7 @@ impl Driver {
 
         let long_ago = Key::new(now.shifted(-nanos(OVERDUE)), 0);
         let mut overdue = Vec::new();
-        if batch.read_wall_clock && self.follow_wall_clock() {
+        if batch.wall_offset.is_some() && self.follow_wall_clock() {
             let is_overdue =
                 |ticket: &mut Ticket| ticket.key < long_ago && ticket.lane == Lane::DEFAULT;
             overdue.extend(tickets.extract_if(.., is_overdue));
@@ -221,8 +221,15 @@ impl Driver {
 
         // An alarm that is not yet rung holds back later jobs, unless a step has made it overdue.
         let first_unrung = self.to_ring.front().map(|ticket| ticket.key);
-        let uncollected = Key::new(batch.next_visit.max(now.shifted(1)), 0);
-        let has_more = first_unrung.is_some() || self.step_back.is_some();
+        // After a step between two shards, the earlier may still hold jobs that come first.
+        let has_stepped = batch
+            .wall_offset
+            .is_some_and(|offset| offset != self.wall.offset);
+        let uncollected = match has_stepped {
+            true => Key::MIN,
+            false => Key::new(batch.next_visit.max(now.shifted(1)), 0),
+        };
+        let has_more = first_unrung.is_some() || self.step_back.is_some() || has_stepped;
         let collected = Collected {
             tickets,
             overdue,

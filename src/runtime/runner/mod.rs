@@ -38,6 +38,7 @@ pub(super) async fn run(shards: Shards) {
         shared: &shards[0].shared,
         shards: &shards,
     };
+    let _clean_up = CleanUp(&shards);
     let mut previous = AfterSlice::Yield;
     loop {
         // A task in the LIFO slot gets only what is left of the budget of the task before it.
@@ -62,8 +63,28 @@ fn pending_once() -> impl FnMut(&mut Context<'_>) -> Poll<()> {
 /// Drops the tasks that are left when the runtime shuts down, so that no handle hangs. The driver
 /// and the runners all call it as they go, since any of them may be the last.
 pub(super) fn drop_abandoned(shards: &[Arc<Shard>]) {
-    let shared = &shards[0].shared;
-    drop(Runner { shared, shards });
+    let runner = Runner {
+        shared: &shards[0].shared,
+        shards,
+    };
+    let Some(abandoned) = runner.shared.dispatch(|dispatch| dispatch.take_abandoned()) else {
+        return;
+    };
+    for Checkout { id, contents, .. } in abandoned {
+        let mut contents = contents.expect("a cell that has been polled has contents");
+        runner.abandon(&mut contents);
+        (runner.shared).dispatch(|dispatch| dispatch.put_back(id.cell, contents));
+    }
+    runner.shared.dispatch(|dispatch| dispatch.free_cells());
+}
+
+/// Calls `drop_abandoned` however a runner's task ends.
+struct CleanUp<'a>(&'a [Arc<Shard>]);
+
+impl Drop for CleanUp<'_> {
+    fn drop(&mut self) {
+        drop_abandoned(self.0);
+    }
 }
 
 struct Runner<'a> {
@@ -135,19 +156,5 @@ impl Runner<'_> {
         let after = dispatch.end_slice(slice.pace(), cx.waker());
         self.shared.unlock_dispatch(dispatch);
         after
-    }
-}
-
-impl Drop for Runner<'_> {
-    fn drop(&mut self) {
-        let Some(abandoned) = self.shared.dispatch(|dispatch| dispatch.take_abandoned()) else {
-            return;
-        };
-        for Checkout { id, contents, .. } in abandoned {
-            let mut contents = contents.expect("a cell that has been polled has contents");
-            self.abandon(&mut contents);
-            (self.shared).dispatch(|dispatch| dispatch.put_back(id.cell, contents));
-        }
-        self.shared.dispatch(|dispatch| dispatch.free_cells());
     }
 }

@@ -72,9 +72,13 @@ impl Shard {
     pub(crate) fn remove_alarm(&self, id: AlarmId) {
         let alarms = &mut self.lock().alarms;
         alarms.unschedule(id, &self.shared);
-        alarms.entries.remove(id);
+        let is_awaited = alarms.entries[id].flags.has(Flags::AWAITED);
+        let job = alarms.entries.remove(id).sequence();
+        if is_awaited {
+            (self.shared).dispatch(|dispatch| dispatch.end_await(job, None));
+        }
         if alarms.entries.len() == 0 {
-            alarms.tell_watcher(&self.shared);
+            alarms.report_empty(&self.shared);
         }
     }
 
@@ -110,7 +114,7 @@ impl Shard {
             stats.waiting = stats.waiting - old + new;
         });
         if new == 0 {
-            alarms.tell_watcher(&self.shared);
+            alarms.report_empty(&self.shared);
         }
     }
 
@@ -122,7 +126,8 @@ impl Shard {
 
     /// Lets the alarm's attempts start on the permit of `waiter`, until `end_await`.
     pub(crate) fn begin_await(&self, id: AlarmId, waiter: CurrentTask, waker: &Waker) {
-        let alarms = &self.lock().alarms;
+        let alarms = &mut self.lock().alarms;
+        alarms.entries[id].flags.insert(Flags::AWAITED);
         let (job, ticket) = (alarms.entries[id].sequence(), alarms.ticket(id));
         (self.shared).dispatch(|dispatch| dispatch.begin_await(job, ticket, waiter, waker));
     }

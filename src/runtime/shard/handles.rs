@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 
-use super::one_shots::OneShot;
+use super::one_shots::OneShotPayload;
 use super::table::{Entry, Flags, Stage};
 use super::{Phase, Shard, StopMode};
 use crate::runtime::task::{self, Ending, StopCause};
@@ -48,10 +48,15 @@ impl RawJoinHandle {
         F::Output: Send + 'static,
     {
         let task = Box::pin(task::OneShot::Pending { future });
-        RawJoinHandle::insert(shard, OneShot::new(task, membership), when, now)
+        RawJoinHandle::insert(shard, OneShotPayload::new(task, membership), when, now)
     }
 
-    fn insert(shard: &Arc<Shard>, payload: OneShot, when: Deadline, now: Time) -> RawJoinHandle {
+    fn insert(
+        shard: &Arc<Shard>,
+        payload: OneShotPayload,
+        when: Deadline,
+        now: Time,
+    ) -> RawJoinHandle {
         let mut state = shard.lock();
         let sequence = shard.shared.sequence.next(&mut state.numbers);
         let id = if state.phase == Phase::Open {
@@ -171,7 +176,7 @@ impl RawJoinHandle {
         if entry.stage.has_ended() {
             let entry = state.one_shots.entries.remove(id);
             drop(state);
-            if !matches!(entry.payload, OneShot::Other(None)) {
+            if !matches!(entry.payload, OneShotPayload::Extra(None)) {
                 drop_contained(entry);
             }
         } else {
@@ -184,7 +189,7 @@ impl RawJoinHandle {
 
 /// Drops a task that came after a shutdown, and returns the entry that tells its handle.
 #[cold]
-fn refuse(shard: &Shard, sequence: u64, mut payload: OneShot) -> Id {
+fn refuse(shard: &Shard, sequence: u64, mut payload: OneShotPayload) -> Id {
     tracing::debug!("job refused: the scheduler has shut down");
     let ending = Ending::of_unstarted(payload.take_task(), StopCause::Shutdown);
     let table = &mut shard.lock().one_shots;
@@ -204,7 +209,7 @@ impl Drop for RawJoinHandle {
 }
 
 impl RawAbortHandle {
-    fn find(&self, entries: &Slab<Entry<OneShot>>) -> Option<Id> {
+    fn find(&self, entries: &Slab<Entry<OneShotPayload>>) -> Option<Id> {
         let (id, sequence) = self.entry?;
         (entries.get(id)?.sequence() == sequence).then_some(id)
     }

@@ -86,16 +86,16 @@ impl Shard {
         state.one_shots.stats.plus(state.alarms.stats)
     }
 
-    /// Adds what is due to the batch. If `is_watched`, the driver is woken when a wheel empties.
-    pub(super) fn visit(&self, mut now: Now, turn: u64, is_watched: bool, batch: &mut DueBatch) {
+    /// Adds what is due to the batch. If `reports_empty`, the driver is woken when a wheel empties.
+    pub(super) fn visit(&self, mut now: Now, turn: u64, reports_empty: bool, batch: &mut DueBatch) {
         let mut state = self.lock();
         // Read under the lock, because a timer may have been set after a step back.
         if state.one_shots.has_wall_timers() || state.alarms.has_wall_timers() {
             now.offset = self.shared.settings.wall_clock.read().offset;
-            batch.read_wall_clock = true;
+            batch.wall_offset.get_or_insert(now.offset);
         }
-        state.one_shots.visit(now, turn, is_watched, batch);
-        state.alarms.visit(now, turn, is_watched, batch);
+        state.one_shots.visit(now, turn, reports_empty, batch);
+        state.alarms.visit(now, turn, reports_empty, batch);
         batch.alarms += state.alarms.entries.len();
     }
 

@@ -21,16 +21,17 @@ use crate::runtime::{BoxedTask, Membership, Shared};
 use crate::unwind::{Panic, drop_contained, shield};
 use crate::wheel::Id;
 
-pub(super) type OneShots = Table<OneShot>;
+pub(super) type OneShots = Table<OneShotPayload>;
 
 /// Most entries never hold more than the task, so the rest is allocated on demand.
-pub(super) enum OneShot {
+pub(super) enum OneShotPayload {
     Task(BoxedTask),
-    Other(Option<Box<Extra>>),
+    /// `None` if there is nothing at all.
+    Extra(Option<Box<Extra>>),
 }
 
 #[cfg(target_pointer_width = "64")]
-const _: () = assert!(size_of::<Entry<OneShot>>() == 40);
+const _: () = assert!(size_of::<Entry<OneShotPayload>>() == 40);
 
 #[derive(Default)]
 pub(super) struct Extra {
@@ -43,11 +44,11 @@ pub(super) struct Extra {
     pub(super) panic: Option<Panic>,
 }
 
-impl OneShot {
-    pub(super) const EMPTY: OneShot = OneShot::Other(None);
+impl OneShotPayload {
+    pub(super) const EMPTY: OneShotPayload = OneShotPayload::Extra(None);
 
-    pub(super) fn new(task: BoxedTask, membership: Option<Membership>) -> OneShot {
-        let mut payload = OneShot::Task(task);
+    pub(super) fn new(task: BoxedTask, membership: Option<Membership>) -> OneShotPayload {
+        let mut payload = OneShotPayload::Task(task);
         if membership.is_some() {
             payload.make_extra().membership = membership;
         }
@@ -56,33 +57,33 @@ impl OneShot {
 
     #[inline(always)]
     pub(super) fn take_task(&mut self) -> Option<BoxedTask> {
-        if let OneShot::Other(extra) = self {
+        if let OneShotPayload::Extra(extra) = self {
             return extra.as_mut()?.task.take();
         }
-        match std::mem::replace(self, OneShot::EMPTY) {
-            OneShot::Task(task) => Some(task),
-            OneShot::Other(_) => None,
+        match std::mem::replace(self, OneShotPayload::EMPTY) {
+            OneShotPayload::Task(task) => Some(task),
+            OneShotPayload::Extra(_) => None,
         }
     }
 
     fn put_task(&mut self, task: BoxedTask) {
         match self.extra() {
             Some(extra) => extra.task = Some(task),
-            None => *self = OneShot::Task(task),
+            None => *self = OneShotPayload::Task(task),
         }
     }
 
     pub(super) fn extra(&mut self) -> Option<&mut Extra> {
         match self {
-            OneShot::Task(_) => None,
-            OneShot::Other(extra) => extra.as_deref_mut(),
+            OneShotPayload::Task(_) => None,
+            OneShotPayload::Extra(extra) => extra.as_deref_mut(),
         }
     }
 
     pub(super) fn make_extra(&mut self) -> &mut Extra {
         if self.extra().is_none() {
             let task = self.take_task();
-            *self = OneShot::Other(Some(Box::new(Extra {
+            *self = OneShotPayload::Extra(Some(Box::new(Extra {
                 task,
                 ..Extra::default()
             })));
@@ -91,26 +92,26 @@ impl OneShot {
     }
 }
 
-impl Payload for OneShot {
+impl Payload for OneShotPayload {
     const KIND: EntryKind = EntryKind::OneShot;
 
     fn membership(&self) -> Option<&Membership> {
         match self {
-            OneShot::Task(_) => None,
-            OneShot::Other(extra) => extra.as_ref()?.membership.as_ref(),
+            OneShotPayload::Task(_) => None,
+            OneShotPayload::Extra(extra) => extra.as_ref()?.membership.as_ref(),
         }
     }
 
     #[inline(always)]
     fn region(&self) -> Region {
         match self {
-            OneShot::Task(task) => Region::of(&**task),
-            OneShot::Other(extra) => extra.as_deref().map_or(Region::NONE, Region::of),
+            OneShotPayload::Task(task) => Region::of(&**task),
+            OneShotPayload::Extra(extra) => extra.as_deref().map_or(Region::NONE, Region::of),
         }
     }
 }
 
-impl Entry<OneShot> {
+impl Entry<OneShotPayload> {
     /// Nobody awaits the handle any more. Returns the waker, to drop or wake outside the lock.
     #[inline(always)]
     pub(super) fn take_joiner(&mut self, shared: &Shared) -> Option<Waker> {
@@ -148,7 +149,7 @@ impl AfterEnd {
 impl OneShots {
     /// Adds an entry that only carries an ending to its handle. `settle` must follow.
     pub(super) fn insert_dropping(&mut self, sequence: u64) -> Id {
-        let mut entry = Entry::new(sequence, Flags::HAS_HANDLE, OneShot::EMPTY);
+        let mut entry = Entry::new(sequence, Flags::HAS_HANDLE, OneShotPayload::EMPTY);
         entry.stage = Stage::Dropping;
         self.entries.insert(entry)
     }

@@ -52,11 +52,17 @@ impl Flags {
     pub(super) const HAS_HANDLE: Flags = Flags(1);
     /// An alarm that is `FiredBy::Driver`.
     pub(super) const FOR_DRIVER: Flags = Flags(2);
+    /// An alarm whose owner a job has awaited.
+    pub(super) const AWAITED: Flags = Flags(8);
     /// The payload has a `Membership`. Without this, the payload is not even read.
     const HAS_MEMBERSHIP: Flags = Flags(4);
 
     pub(super) fn has(self, flag: Flags) -> bool {
         self.0 & flag.0 != 0
+    }
+
+    pub(super) fn insert(&mut self, flag: Flags) {
+        self.0 |= flag.0;
     }
 
     pub(super) fn remove(&mut self, flag: Flags) {
@@ -75,7 +81,7 @@ impl<P: Payload> Entry<P> {
     #[inline(always)]
     pub(super) fn new(sequence: u64, mut flags: Flags, payload: P) -> Entry<P> {
         if payload.membership().is_some() {
-            flags.0 |= Flags::HAS_MEMBERSHIP.0;
+            flags.insert(Flags::HAS_MEMBERSHIP);
         }
         Entry {
             link: Link::new(Key::new(Time::NEVER, sequence)),
@@ -138,8 +144,8 @@ pub(crate) struct DueBatch {
     pub(crate) to_ring: Vec<Ticket>,
     pub(crate) next_visit: Time,
     pub(crate) has_wall_timers: bool,
-    /// Some shard had timers on the wall clock before its visit.
-    pub(crate) read_wall_clock: bool,
+    /// The wall clock's offset as the first shard with timers on it has read it.
+    pub(crate) wall_offset: Option<i128>,
     /// Entries that wait for their time, even one that never comes.
     pub(crate) waiting: usize,
     pub(crate) alarms: usize,
@@ -152,7 +158,7 @@ impl DueBatch {
             to_ring: Vec::new(),
             next_visit: Time::NEVER,
             has_wall_timers: false,
-            read_wall_clock: false,
+            wall_offset: None,
             waiting: 0,
             alarms: 0,
         }
@@ -172,7 +178,7 @@ pub(super) struct Table<P> {
     /// The driver's turn at its last visit.
     visited_in: u64,
     /// The driver wants to hear when a wheel becomes empty.
-    is_watched: bool,
+    reports_empty: bool,
 }
 
 impl<P: Payload> Table<P> {
@@ -185,7 +191,7 @@ impl<P: Payload> Table<P> {
             announced: [Key::MAX; 2],
             passed: now.steady,
             visited_in: u64::MAX,
-            is_watched: false,
+            reports_empty: false,
         }
     }
 
@@ -202,7 +208,10 @@ impl<P: Payload> Table<P> {
 
     /// Sets an entry that is `Unset`.
     #[inline(always)]
-    pub(super) fn schedule(&mut self, id: Id, when: Deadline, shared: &Shared) {
+    pub(super) fn schedule(&mut self, id: Id, mut when: Deadline, shared: &Shared) {
+        if when.clock == Clock::Wall {
+            when = self.steady_if_passed(when, shared);
+        }
         let entry = &mut self.entries[id];
         debug_assert_eq!(entry.stage, Stage::Unset);
         entry.link.set_key(Key::new(when.time, entry.sequence()));
@@ -220,7 +229,21 @@ impl<P: Payload> Table<P> {
             self.announce(visit, when.clock, shared);
         } else if visit == Key::MAX {
             // It is never due, and so is in no wheel.
-            self.tell_watcher(shared);
+            self.report_empty(shared);
+        }
+    }
+
+    /// A deadline that is long past would hold up all later jobs until the driver had collected it.
+    /// One that is later than an announced visit holds up no more than that does already.
+    fn steady_if_passed(&mut self, when: Deadline, shared: &Shared) -> Deadline {
+        if when.time >= self.announced[Clock::Wall as usize].deadline() {
+            return when;
+        }
+        let now = shared.now();
+        self.note_time(now.steady);
+        match when.has_passed(now) {
+            true => Deadline::steady(now.convert(when, Clock::Steady)),
+            false => when,
         }
     }
 
@@ -244,7 +267,7 @@ impl<P: Payload> Table<P> {
                 entry.count(&mut self.stats, |stats| stats.waiting -= 1);
                 self.wheels[clock as usize].remove(&mut self.entries, id);
                 if self.wheels[clock as usize].len() == 0 {
-                    self.tell_watcher(shared);
+                    self.report_empty(shared);
                 }
             }
             Stage::Queued => {
@@ -258,8 +281,8 @@ impl<P: Payload> Table<P> {
         true
     }
 
-    pub(super) fn tell_watcher(&mut self, shared: &Shared) {
-        if std::mem::take(&mut self.is_watched) {
+    pub(super) fn report_empty(&mut self, shared: &Shared) {
+        if std::mem::take(&mut self.reports_empty) {
             shared.dispatch(|dispatch| dispatch.wake_driver());
         }
     }
@@ -283,9 +306,9 @@ impl<P: Payload> Table<P> {
     }
 
     /// Adds what is due to the batch, with its keys moved to the steady clock.
-    pub(super) fn visit(&mut self, now: Now, turn: u64, is_watched: bool, batch: &mut DueBatch) {
+    pub(super) fn visit(&mut self, now: Now, turn: u64, reports_empty: bool, batch: &mut DueBatch) {
         self.note_time(now.steady);
-        (self.visited_in, self.is_watched) = (turn, is_watched);
+        (self.visited_in, self.reports_empty) = (turn, reports_empty);
         for clock in [Clock::Steady, Clock::Wall] {
             let wheel = &mut self.wheels[clock as usize];
             self.announced[clock as usize] = Key::MAX;
