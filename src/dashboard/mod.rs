@@ -172,6 +172,10 @@ impl<B: 'static> tower_service::Service<Request<B>> for Dashboard {
     }
 }
 
+#[cfg(all(doctest, feature = "sqlite"))]
+#[doc = include_str!("../../docs/dashboard.md")]
+struct Manual;
+
 impl fmt::Debug for Dashboard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Dashboard")

@@ -79,7 +79,13 @@ impl Job {
         let limit = self
             .runs_left
             .map_or(usize::MAX, |runs| runs.max(1) as usize);
-        std::iter::successors(self.next_run, |&run| self.slot_after(run)).take(limit)
+        std::iter::successors(self.next_run, |&run| self.slot_after_run(run)).take(limit)
+    }
+
+    /// The slot that follows a run at `time`.
+    pub(super) fn slot_after_run(&self, time: Timestamp) -> Option<Timestamp> {
+        let repeats = self.schedule.as_ref().is_some_and(|it| !it.is_once());
+        self.slot_after(time).filter(|_| repeats)
     }
 
     pub(super) fn slot_after(&self, time: Timestamp) -> Option<Timestamp> {

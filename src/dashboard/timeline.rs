@@ -95,7 +95,7 @@ impl Lane {
         while let Some(run) = next.filter(is_wanted) {
             let cell = cell_of(run);
             self.cells[cell] += 1;
-            next = job.slot_after(run);
+            next = job.slot_after_run(run);
             if next.is_some_and(|slot| cell_of(slot) <= cell) {
                 let cell_end = start + CELL * (cell as u32 + 1);
                 next = job.slot_after(cell_end - Duration::from_nanos(1));

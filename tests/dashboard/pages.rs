@@ -197,6 +197,19 @@ async fn next_runs_follow_the_zone_and_stop_with_the_job() {
 }
 
 #[tokio::test]
+async fn the_preview_of_a_one_shot_has_one_run() {
+    let app = App::new().await;
+    app.add([daily("a")]).await;
+    let dashboard = app.dashboard(Role::Operator);
+    for (text, run) in [("after+2h", "in 2h"), ("once+2001-01-01T00:00Z", "now")] {
+        let uri = format!("/?page=job&kind=stored&name=a&action=reschedule&schedule={text}");
+        let html = page(&dashboard, &uri).await;
+        let runs = between(&html, "<td class=\"tight\">", "</td>");
+        assert_eq!(Vec::from_iter(runs.into_iter().map(words)), [run]);
+    }
+}
+
+#[tokio::test]
 async fn the_timeline_marks_each_quarter_hour_that_has_a_slot() {
     let scheduler = Scheduler::new(1);
     let dashboard = Dashboard::builder(Access::everyone(Role::Viewer))

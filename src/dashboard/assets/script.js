@@ -10,12 +10,15 @@ const full = new Intl.DateTimeFormat("en-GB", {
   hour: "2-digit", minute: "2-digit", second: "2-digit",
 });
 
+// Written as the server writes the times beside it.
+const inFull = (time) => full.format(time).replace(/^(\w+),/, "$1");
+
 function localize(root) {
   for (const element of root.querySelectorAll("time, [data-time]")) {
     const time = new Date(element.dateTime ?? element.dataset.time);
     if (Number.isNaN(time.getTime())) continue;
-    if (element.title) element.title = full.format(time);
-    else element.textContent = (element.dataset.show === "full" ? full : clock).format(time);
+    if (element.title) element.title = inFull(time);
+    else element.textContent = element.dataset.show === "full" ? inFull(time) : clock.format(time);
   }
 }
 

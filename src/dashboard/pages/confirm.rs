@@ -73,9 +73,13 @@ fn edit(context: &Context<'_>, job: &Job) -> Result<Response<String>, Refusal> {
         // A changed schedule starts from now, and an unchanged one keeps its next run.
         let is_same =
             (job.schedule.as_ref()).is_some_and(|old| old.to_string() == schedule.to_string());
+        let is_once = schedule.is_once();
         edited.schedule = Some(schedule);
         if !is_same || job.next_run.is_none() {
-            (edited.next_run, edited.runs_left) = (edited.slot_after(context.now), None);
+            // A new time that has passed means now.
+            let at_once = (is_once && !is_same).then_some(context.now);
+            edited.next_run = edited.slot_after(context.now).or(at_once);
+            edited.runs_left = None;
         }
         Preview::new(&edited)
     });
