@@ -18,9 +18,6 @@ const BROWSE_CAP: usize = 10_000;
 /// The jobs that are read and written at once.
 const BATCH: usize = 512;
 
-/// Several times what a bulk edit takes for each job on SQLite.
-const TIME_FOR_A_JOB: Duration = Duration::from_micros(100);
-
 /// The jobs of a store that meet some conditions, from [`Store::select`].
 ///
 /// With no condition it is every job. A condition that is given twice replaces the earlier one.
@@ -108,6 +105,8 @@ impl Selection {
 
     /// Up to `limit` of the jobs, in the byte order of their names. For the next page, pass the
     /// last name as `after`.
+    ///
+    /// If the first matches lie far behind `after`, it has to sort the names of all of them.
     pub async fn list(
         &self,
         after: Option<&str>,
@@ -176,21 +175,9 @@ impl Selection {
     }
 
     async fn edit(&self, edit: BulkEdit) -> Result<u64, StoreError> {
-        let blocks_workers = !self.store.database.dialect().has_row_locks();
-        // Counting also shows, within the usual time limit, that the database answers.
-        let size = self
-            .count_up_to(if blocks_workers { u64::MAX } else { 1 })
-            .await?;
+        // This shows, within the usual time limit, that the database answers.
+        self.count_up_to(0).await?;
         let mut tx = self.begin(Access::Write, Some(LONG_LIMIT)).await?;
-
-        // SQLite has one writer, so no lease can be renewed until the edit is over.
-        let allowance = TIME_FOR_A_JOB.mul_f64(size as f64);
-        if blocks_workers && tx.has_lease_ending_within(allowance).await? {
-            tx.extend_leases(tx.start_time() + allowance).await?;
-            tx.commit().await?;
-            tx = self.begin(Access::Write, Some(LONG_LIMIT)).await?;
-        }
-
         let search = tx.search(&self.filter).await?;
         let mut changed = tx.edit_simple_jobs(&search, edit).await?;
         for names in tx.names_to_edit(&search, edit).await?.chunks(BATCH) {
@@ -198,7 +185,8 @@ impl Selection {
             changed += edit_rows(&mut tx, &rows, edit).await?;
         }
 
-        if blocks_workers {
+        // SQLite has one writer, so the workers need time to renew and to record their results.
+        if !self.store.database.dialect().has_row_locks() {
             let now = tx.now().await?;
             let took = now.since(tx.start_time());
             tx.extend_leases(now + took).await?;

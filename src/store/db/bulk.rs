@@ -3,8 +3,6 @@
 //! `Row` decides what each edit does. For most jobs that is only to set a flag or to delete the
 //! row, which one statement does several times faster than reading and writing each.
 
-use std::time::Duration;
-
 use super::columns::{QUEUED, read_rows, select_list};
 use super::filter::Search;
 use super::jobs::read_names;
@@ -142,17 +140,6 @@ impl Tx<'_> {
             self.dialect().lock,
         );
         read_rows(&self.run(&sql, &values).await?.rows)
-    }
-
-    /// Whether a lease that is in force would end within `span`.
-    pub(in crate::store) async fn has_lease_ending_within(
-        &mut self,
-        span: Duration,
-    ) -> Result<bool> {
-        let sql = "SELECT 1 FROM tickwheel.job_data
-                   WHERE lease_group IS NOT NULL AND lease_until > $1 AND lease_until < $2 LIMIT 1";
-        let values = [self.start_time().into(), (self.start_time() + span).into()];
-        Ok(!self.run(sql, &values).await?.rows.is_empty())
     }
 
     /// Makes each lease that was in force as the transaction began last until `until` at least.

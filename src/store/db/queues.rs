@@ -95,9 +95,10 @@ impl Tx<'_> {
                 "{QUEUED} AND {start} {end} {due} ORDER BY group_name, handler, priority, due_at"
             )
         };
-        // With `>`, SQLite would read through all the jobs of the last queue.
-        let next =
-            "(group_name, handler, priority) >= (last.group_name, last.handler, last.priority + 1)";
+        // With `>`, or with a bare column for the handler, SQLite would seek by the group alone and
+        // read through all the jobs of the last queue.
+        let next = "(group_name, handler, priority) >= \
+                    (last.group_name, last.handler || '', last.priority + 1)";
         let values = [first.unwrap_or("").into(), last.into(), walk.due_by.into()];
         self.walk("queued", [step("group_name >= $1"), step(next)], &values)
             .await
