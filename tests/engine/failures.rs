@@ -15,6 +15,9 @@ use crate::support::*;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
+/// What a job returns, given the number of its calls so far.
+type Behaviour = fn(usize) -> Result<(), BoxError>;
+
 /// What tells one attempt from another.
 #[derive(Clone, Debug, PartialEq)]
 struct Seen {
@@ -32,7 +35,7 @@ impl Log<Seen> {
         job: tickwheel::JobBuilder<'_>,
         tag: &'static str,
         length: u64,
-        result: fn(usize) -> Result<(), BoxError>,
+        result: Behaviour,
     ) -> ScheduleHandle {
         job.spawn_with(self.clone(), move |log, run: Run| async move {
             let seen = Seen {
@@ -283,8 +286,10 @@ async fn an_aborted_run_is_not_repeated_and_the_schedule_goes_on() {
     );
 }
 
+type Edit = fn(&Scheduler, &Log<Seen>, Schedule, u64, Behaviour);
+
 /// Gives the job `a` a schedule in each of the two ways.
-const EDITS: [fn(&Scheduler, &Log<Seen>, Schedule, u64, fn(usize) -> Result<(), BoxError>); 2] = [
+const EDITS: [Edit; 2] = [
     |scheduler, _, schedule, _, _| scheduler.get("a").unwrap().reschedule(schedule),
     |scheduler, log, schedule, length, result| {
         let job = scheduler.job(schedule).name("a").retry(AFTER_100);
