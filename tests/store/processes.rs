@@ -65,6 +65,7 @@ async fn be_a_worker_if_child() {
 
 /// Fails if another process, or another run in this one, is in here. A lock on a file ends with its
 /// process, so a kill leaves no trace.
+#[clippy::msrv = "1.94"]
 async fn run_alone(path: PathBuf, (): (), _: Run) -> std::io::Result<u32> {
     let file = File::create(path)?;
     file.try_lock()?;

@@ -18,10 +18,18 @@ use wheel::{Crowd, Wheel};
 fn main() -> std::process::ExitCode {
     let mut all = cases("sqlite", Engine::Sqlite);
     all.extend(cases("postgres", Engine::Postgres));
-    let snapshot = shared_case("snapshot/load".into(), Workload::UnderSnapshot, Engine::Postgres);
+    let snapshot = shared_case(
+        "snapshot/load".into(),
+        Workload::UnderSnapshot,
+        Engine::Postgres,
+    );
     all.push(
         snapshot
-            .row("first", Nanos, "under a held snapshot, time per job in the first 10 s")
+            .row(
+                "first",
+                Nanos,
+                "under a held snapshot, time per job in the first 10 s",
+            )
             .row("last", Nanos, "the same, in the last 10 s of 60")
             .target(2.0),
     );
@@ -36,20 +44,40 @@ fn shared_case(id: String, workload: Workload, engine: Engine) -> Case {
 fn cases(suite: &str, engine: Engine) -> Vec<Case> {
     let shared = [
         (Workload::Drain, "drain", "drain 50k due jobs", 2.0),
-        (Workload::DrainSleeping, "sleep", "drain 50k that sleep 10 ms", 1.5),
+        (
+            Workload::DrainSleeping,
+            "sleep",
+            "drain 50k that sleep 10 ms",
+            1.5,
+        ),
         (Workload::Add, "add-one", "add jobs one by one", 1.0),
-        (Workload::AddFromTasks, "add-tasks", "add from 64 tasks", 2.0),
+        (
+            Workload::AddFromTasks,
+            "add-tasks",
+            "add from 64 tasks",
+            2.0,
+        ),
         (Workload::AddInBulk, "add-bulk", "add 50k in one call", 2.0),
     ];
     let shared = shared.map(|(workload, name, label, target)| {
         let case = shared_case(format!("{suite}/{name}"), workload, engine);
-        case.row("time", Nanos, format!("{label}, time per job")).target(target)
+        case.row("time", Nanos, format!("{label}, time per job"))
+            .target(target)
     });
-    let beside = |crowd, count| on(engine, async move |site, p| wheel::beside(site, p, crowd, count).await);
+    let beside = |crowd, count| {
+        on(engine, async move |site, p| {
+            wheel::beside(site, p, crowd, count).await
+        })
+    };
     let own = [
         Case::new(format!("{suite}/groups"))
             .variants_of("tickwheel")
-            .entrant("1k-limited-groups", on(engine, async |site, p| wheel::drain_groups(site, p.size(BACKLOG)).await))
+            .entrant(
+                "1k-limited-groups",
+                on(engine, async |site, p| {
+                    wheel::drain_groups(site, p.size(BACKLOG)).await
+                }),
+            )
             .entrant("no-groups", Workload::Drain.of::<Wheel>(engine))
             .row("time", Nanos, "drain 50k due jobs, time per job")
             .target(2.0),
@@ -74,4 +102,3 @@ fn cases(suite: &str, engine: Engine) -> Vec<Case> {
     ];
     shared.into_iter().chain(own).collect()
 }
-

@@ -50,15 +50,24 @@ impl Contender for Wheel {
             Pool::Postgres(_) => "tickwheel.job_data",
         };
         let waiting = format!("{table} WHERE enabled AND due_at IS NOT NULL AND problem IS NULL");
-        site.has_no(&format!("{waiting} AND group_name = '' AND priority = 0")).await
-            && site.has_no(&format!("{waiting} AND (group_name <> '' OR priority <> 0)")).await
+        site.has_no(&format!("{waiting} AND group_name = '' AND priority = 0"))
+            .await
+            && site
+                .has_no(&format!(
+                    "{waiting} AND (group_name <> '' OR priority <> 0)"
+                ))
+                .await
     }
 }
 
 /// Drains jobs that are spread over 1,000 groups, each with a limit of five at once.
 pub async fn drain_groups(site: &Site, jobs: usize) -> Sample {
     let wheel = Wheel::open(site).await;
-    wheel.0.set_limits("tenant/*", Limits::new().concurrency(5)).await.unwrap();
+    wheel
+        .0
+        .set_limits("tenant/*", Limits::new().concurrency(5))
+        .await
+        .unwrap();
     let job = |customer| due(customer).group(format!("tenant/{}", customer % 1000));
     wheel.0.upsert_many((0..jobs).map(job)).await.unwrap();
     time_drain(&wheel, site, jobs).await
@@ -69,11 +78,16 @@ pub async fn lateness(site: &Site, params: Params) -> Sample {
     let (sender, mut receiver) = mpsc::unbounded_channel();
     let worker = store.worker(&Scheduler::new(CONCURRENCY));
     let worker = worker.handler("job", move |_: Args, run| {
-        sender.send(run.slot().elapsed().expect("no run is early")).unwrap();
+        sender
+            .send(run.slot().elapsed().expect("no run is early"))
+            .unwrap();
         async { Ok(()) }
     });
     let _worker = worker.start().await.unwrap();
-    let (first, jobs) = (SystemTime::now() + Duration::from_millis(300), params.size(200));
+    let (first, jobs) = (
+        SystemTime::now() + Duration::from_millis(300),
+        params.size(200),
+    );
     let job = |n| once(n, first + Duration::from_micros(20_137) * n as u32);
     store.upsert_many((0..jobs).map(job)).await.unwrap();
     let mut late = Vec::new();
@@ -102,11 +116,17 @@ pub async fn beside(site: &Site, params: Params, crowd: Crowd, count: usize) -> 
     match crowd {
         Crowd::Future => {
             let tomorrow = SystemTime::now() + Duration::from_secs(86_400);
-            store.upsert_many(others.map(|n| once(n, tomorrow))).await.unwrap();
+            store
+                .upsert_many(others.map(|n| once(n, tomorrow)))
+                .await
+                .unwrap();
         }
         Crowd::Blocked => {
             fill_group(store, "full").await;
-            store.upsert_many(others.map(|n| due(n).group("full"))).await.unwrap();
+            store
+                .upsert_many(others.map(|n| due(n).group("full")))
+                .await
+                .unwrap();
             always = always.group("free");
         }
     }
@@ -121,11 +141,16 @@ pub async fn beside(site: &Site, params: Params, crowd: Crowd, count: usize) -> 
 
 /// Gives the group a limit of one, and a run that never ends.
 async fn fill_group(store: &Store, group: &str) {
-    store.set_limits(group, Limits::new().concurrency(1)).await.unwrap();
+    store
+        .set_limits(group, Limits::new().concurrency(1))
+        .await
+        .unwrap();
     let endless = StoredJob::new("endless", "endless", Schedule::after(Duration::ZERO));
     store.upsert(endless.group(group)).await.unwrap();
     let (has_started, mut started) = mpsc::unbounded_channel();
-    let worker = store.worker(&Scheduler::new(1)).lease(Duration::from_secs(3600));
+    let worker = store
+        .worker(&Scheduler::new(1))
+        .lease(Duration::from_secs(3600));
     let worker = worker.handler("endless", move |(), _| {
         has_started.send(()).unwrap();
         std::future::pending::<Result<(), _>>()

@@ -54,7 +54,10 @@ impl<const BATCH: usize> Contender for Apalis<BATCH> {
     }
 
     async fn add(&self, customer: usize) {
-        with_storage!(&self.0, |mut storage| storage.push(Args { customer }).await.unwrap());
+        with_storage!(&self.0, |mut storage| storage
+            .push(Args { customer })
+            .await
+            .unwrap());
     }
 
     async fn add_many(&self, customers: Range<usize>) {
@@ -77,6 +80,7 @@ impl<const BATCH: usize> Contender for Apalis<BATCH> {
             Pool::Sqlite(_) => "Jobs",
             Pool::Postgres(_) => "apalis.jobs",
         };
-        site.has_no(&format!("{table} WHERE status IN ('Pending', 'Queued')")).await
+        site.has_no(&format!("{table} WHERE status IN ('Pending', 'Queued')"))
+            .await
     }
 }

@@ -47,7 +47,11 @@ impl Contender for Awa {
             job::work(args).await;
             Ok(JobResult::Completed)
         });
-        Awa { pool, storage, client: client.build().unwrap() }
+        Awa {
+            pool,
+            storage,
+            client: client.build().unwrap(),
+        }
     }
 
     async fn add(&self, customer: usize) {
@@ -55,7 +59,10 @@ impl Contender for Awa {
     }
 
     async fn add_many(&self, customers: Range<usize>) {
-        self.storage.enqueue_params_copy(&self.pool, &params(customers)).await.unwrap();
+        self.storage
+            .enqueue_params_copy(&self.pool, &params(customers))
+            .await
+            .unwrap();
     }
 
     async fn start(&self) {

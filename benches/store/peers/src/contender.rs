@@ -60,14 +60,19 @@ pub async fn add<C: Contender>(site: &Site, jobs: usize, tasks: usize) -> Sample
     let contender = Arc::new(C::open(site).await);
     let add_all = async |jobs: Range<usize>| {
         let spawn = |task| {
-            let (contender, own) = (Arc::clone(&contender), jobs.clone().skip(task).step_by(tasks));
+            let (contender, own) = (
+                Arc::clone(&contender),
+                jobs.clone().skip(task).step_by(tasks),
+            );
             tokio::spawn(async move {
                 for customer in own {
                     contender.add(customer).await;
                 }
             })
         };
-        futures::future::try_join_all((0..tasks).map(spawn)).await.unwrap();
+        futures::future::try_join_all((0..tasks).map(spawn))
+            .await
+            .unwrap();
     };
     // Opens the connections, and prepares the statements.
     add_all(jobs..jobs + 8 * tasks).await;

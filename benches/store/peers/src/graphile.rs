@@ -46,7 +46,10 @@ impl Contender for Graphile {
     }
 
     async fn add(&self, customer: usize) {
-        self.utils.add_job(Args { customer }, JobSpec::default()).await.unwrap();
+        self.utils
+            .add_job(Args { customer }, JobSpec::default())
+            .await
+            .unwrap();
     }
 
     async fn add_many(&self, customers: Range<usize>) {

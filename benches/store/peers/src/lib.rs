@@ -55,7 +55,9 @@ impl Workload {
     }
 
     pub fn of<C: Contender>(self, engine: Engine) -> impl Fn(Params) -> Outcome {
-        on(engine, async move |site, params| self.run::<C>(site, params).await)
+        on(engine, async move |site, params| {
+            self.run::<C>(site, params).await
+        })
     }
 
     /// Adds the peers that run on `engine`.

@@ -69,13 +69,19 @@ impl Site {
     /// The snapshot lasts as long as the transaction.
     pub async fn hold_snapshot(&self) -> sqlx::Transaction<'static, sqlx::Postgres> {
         let pool = PgPool::connect(&self.url).await.unwrap();
-        pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap()
+        pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+            .await
+            .unwrap()
     }
 
     /// Does the upkeep that loading has made due, so that it falls in nobody's measurement.
     pub async fn settle(&self) {
         match self.pool {
-            Pool::Sqlite(_) => self.execute("PRAGMA wal_checkpoint(TRUNCATE)").await,
+            // A connection that has yet to read the new schema would wait for its own lock.
+            Pool::Sqlite(_) => {
+                self.execute("SELECT count(*) FROM sqlite_schema; PRAGMA wal_checkpoint(TRUNCATE)")
+                    .await;
+            }
             Pool::Postgres(_) => {
                 self.execute("VACUUM ANALYZE").await;
                 self.execute("CHECKPOINT").await;
@@ -102,7 +108,11 @@ async fn sqlite_pool(url: &str) -> SqlitePool {
         .pragma("temp_store", "MEMORY")
         .pragma("cache_size", "64000");
     let options = options.busy_timeout(std::time::Duration::from_secs(60));
-    SqlitePoolOptions::new().test_before_acquire(false).connect_with(options).await.unwrap()
+    SqlitePoolOptions::new()
+        .test_before_acquire(false)
+        .connect_with(options)
+        .await
+        .unwrap()
 }
 
 fn server() -> String {
