@@ -193,7 +193,7 @@ impl Cells {
 
     #[inline(always)]
     pub(super) fn next_woken(&mut self) -> Option<Checkout> {
-        if self.woken.len() % PREFETCHED == 0 {
+        if self.woken.len().is_multiple_of(PREFETCHED) {
             self.prefetch();
         }
         let id = self.woken.pop_front()?;

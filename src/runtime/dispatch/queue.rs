@@ -59,7 +59,7 @@ impl DeadlineQueue {
         if self.first_if_out_of_order().is_some() {
             return self.out_of_order.pop_first();
         }
-        if self.in_order.len() % PREFETCHED == 0 {
+        if self.in_order.len().is_multiple_of(PREFETCHED) {
             self.prefetch();
         }
         let first = self.in_order.pop_front();

@@ -37,7 +37,7 @@ impl Dispatch {
         // Mostly a free permit is better than a loan, since it keeps the order. But a loan may be
         // for a share, which no permit replaces.
         self.polls = self.polls.wrapping_add(1);
-        let lends = self.may_lend() && (self.polls % LEND_EVERY == 0 || !self.may_start());
+        let lends = self.may_lend() && (self.polls.is_multiple_of(LEND_EVERY) || !self.may_start());
         let resumes = self.cells.woken() > 0 && !(self.resumed_last && self.may_start());
         self.resumed_last = resumes;
         let checkout = if lends && let Some(checkout) = self.start_awaited() {

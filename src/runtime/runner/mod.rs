@@ -103,7 +103,7 @@ struct Slice {
 impl Slice {
     /// Whether the poll with this number is timed, and the length of the slice checked after it.
     fn is_sampled(number: u32) -> bool {
-        number.is_power_of_two() || number % POLLS_PER_CHECK == 0
+        number.is_power_of_two() || number.is_multiple_of(POLLS_PER_CHECK)
     }
 
     fn pace(&self) -> Pace {
