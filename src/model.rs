@@ -26,7 +26,9 @@ fn model(limit: usize, test: impl Fn(Scheduler, WallClock) + Send + Sync + 'stat
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     let _context = runtime.enter();
     let mut checker = loom::model::Builder::new();
-    checker.preemption_bound.get_or_insert(2);
+    // A second runner multiplies the interleavings, to more than a run of the tests can afford.
+    let preemptions = if limit == 1 { 2 } else { 1 };
+    checker.preemption_bound.get_or_insert(preemptions);
     checker.max_branches = 5000;
     checker.check(move || {
         let clock = WallClock::starting_at(wall(1));

@@ -211,7 +211,8 @@ impl Driver {
 
         let long_ago = Key::new(now.shifted(-nanos(OVERDUE)), 0);
         let mut overdue = Vec::new();
-        if batch.wall_offset.is_some() && self.follow_wall_clock() {
+        let old_offset = self.wall.offset;
+        if batch.has_read_wall_clock && self.follow_wall_clock() {
             let is_overdue =
                 |ticket: &mut Ticket| ticket.key < long_ago && ticket.lane == Lane::DEFAULT;
             overdue.extend(tickets.extract_if(.., is_overdue));
@@ -221,10 +222,8 @@ impl Driver {
 
         // An alarm that is not yet rung holds back later jobs, unless a step has made it overdue.
         let first_unrung = self.to_ring.front().map(|ticket| ticket.key);
-        // After a step between two shards, the earlier may still hold jobs that come first.
-        let has_stepped = batch
-            .wall_offset
-            .is_some_and(|offset| offset != self.wall.offset);
+        // The step may have come between two shards, so the earlier may hold jobs that come first.
+        let has_stepped = self.wall.offset != old_offset;
         let uncollected = match has_stepped {
             true => Key::MIN,
             false => Key::new(batch.next_visit.max(now.shifted(1)), 0),

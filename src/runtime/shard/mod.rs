@@ -92,7 +92,7 @@ impl Shard {
         // Read under the lock, because a timer may have been set after a step back.
         if state.one_shots.has_wall_timers() || state.alarms.has_wall_timers() {
             now.offset = self.shared.settings.wall_clock.read().offset;
-            batch.wall_offset.get_or_insert(now.offset);
+            batch.has_read_wall_clock = true;
         }
         state.one_shots.visit(now, turn, reports_empty, batch);
         state.alarms.visit(now, turn, reports_empty, batch);

@@ -144,8 +144,7 @@ pub(crate) struct DueBatch {
     pub(crate) to_ring: Vec<Ticket>,
     pub(crate) next_visit: Time,
     pub(crate) has_wall_timers: bool,
-    /// The wall clock's offset as the first shard with timers on it has read it.
-    pub(crate) wall_offset: Option<i128>,
+    pub(crate) has_read_wall_clock: bool,
     /// Entries that wait for their time, even one that never comes.
     pub(crate) waiting: usize,
     pub(crate) alarms: usize,
@@ -158,7 +157,7 @@ impl DueBatch {
             to_ring: Vec::new(),
             next_visit: Time::NEVER,
             has_wall_timers: false,
-            wall_offset: None,
+            has_read_wall_clock: false,
             waiting: 0,
             alarms: 0,
         }
