@@ -21,6 +21,9 @@ async fn the_documented_columns_read_the_same_after_the_upgrade(site: Site) {
     ))
     .await;
     site.sql("CREATE TABLE old_jobs AS SELECT * FROM tickwheel.jobs; CREATE TABLE old_runs AS SELECT * FROM tickwheel.runs").await;
+    // The one change: a length is spelled as it would be written today.
+    site.sql("UPDATE old_jobs SET schedule = 'every 1d' WHERE schedule = 'every 24h'")
+        .await;
     let store = site.open().await;
     let jobs = "name, handler, schedule, options, enabled, removed, id, revision, runs_before, due_at, \
                 next_slot, asked, run_slot, attempts, errors, crashes, runs, failures, skipped, entries, \
