@@ -47,7 +47,8 @@ impl App {
             .handler("echo", |text: Option<String>, _| async { Ok(text) })
             .handler("fail", fail)
             .handler("hang", |(): (), _| async {
-                Ok(std::future::pending::<()>().await)
+                std::future::pending::<()>().await;
+                Ok(())
             });
         worker.start().await.unwrap();
         app

@@ -19,6 +19,7 @@ on_both!(
     an_error_at_a_deploy_hands_the_run_back,
     other_endings_at_a_deploy_stand,
     run_now_and_retry_end_a_wait,
+    run_now_adds_no_run_to_a_retry_that_waits_for_a_permit,
     a_failed_one_shot_is_made_again_under_its_key,
     run_now_on_a_failed_recurring_job_is_an_extra_run,
     an_abort_ends_a_hung_run_on_another_worker,
@@ -237,6 +238,26 @@ async fn run_now_and_retry_end_a_wait(site: Site) {
         assert!(!store.retry(name).await.unwrap());
     }
     assert!(!store.retry("missing").await.unwrap());
+}
+
+async fn run_now_adds_no_run_to_a_retry_that_waits_for_a_permit(site: Site) {
+    let (store, calls, scheduler) = (site.open().await, Calls::default(), Scheduler::new(1));
+    let job = retrying("a", &[Step::Fail, Step::Succeed]);
+    store.upsert(job).await.unwrap();
+    let _worker = calls.start_on(&store, &scheduler).await;
+    calls.waiting(&store, "a").await;
+    let holder = scheduler.spawn(std::future::pending::<()>());
+    // With others in the queue, the worker claims a job in order to join it.
+    drop(scheduler.spawn(async {}));
+
+    store.run_now("a").await.unwrap();
+    until(async || status(&store, "a").await.state == State::Running).await;
+    store.run_now("a").await.unwrap();
+    // The worker knows the database's clock only to within a round trip.
+    tokio::time::sleep(ms(200)).await;
+    holder.abort();
+    finished(&store, "a").await;
+    assert_eq!(calls.attempts("a"), [(1, 1), (1, 2)]);
 }
 
 async fn a_failed_one_shot_is_made_again_under_its_key(site: Site) {

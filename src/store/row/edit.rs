@@ -144,8 +144,10 @@ impl Row {
             Effect::Nothing => {}
             Effect::AddRun => {
                 increment(&mut progress.asked);
-                if progress.run_slot.is_none() {
-                    self.make_due(now);
+                match progress.run_slot {
+                    None => self.make_due(now),
+                    // For `absorb_run_now`, which puts the old time back.
+                    Some(_) => progress.due_at = Some(now),
                 }
             }
             Effect::StartNow => {

@@ -98,6 +98,24 @@ impl Row {
         (progress.lease_group, progress.aborting) = (None, false);
     }
 
+    /// A retry that is claimed looks running while it still waits for a permit, so `run_now` has
+    /// asked for an extra run. If it came before the attempt started, that attempt is its answer.
+    pub(in crate::store) fn absorb_run_now(
+        &mut self,
+        claimed: &Row,
+        claim: &Claim,
+        started_at: Option<Micros>,
+    ) {
+        let (progress, claimed) = (&mut self.progress, &claimed.progress);
+        if progress.asked <= claimed.asked {
+            return;
+        }
+        let asked_at = std::mem::replace(&mut progress.due_at, claimed.due_at);
+        if claim.began.is_none() && started_at.is_none_or(|start| asked_at <= Some(start)) {
+            progress.asked = claimed.asked;
+        }
+    }
+
     /// Gives up a claim whose attempt never started. A run that the claim began goes with it, so
     /// that its slot is decided anew. Returns an entry if the run was aborted meanwhile.
     pub(in crate::store) fn hand_back(

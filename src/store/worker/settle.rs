@@ -35,15 +35,20 @@ impl Settler<'_> {
     /// What becomes of `row`, which has the claim's lease.
     pub(super) fn settle(&self, ended: &Ended, row: &Row, timing: &Timing) -> Settlement {
         let (mut row, mut event) = (row.clone(), None);
+        let lease = &ended.lease;
         let entry = match &ended.attempted {
             // A new job of the same name has only waited for this run.
-            _ if row.id != ended.lease.row.id => {
+            _ if row.id != lease.row.id => {
                 row.release();
                 None
             }
-            None => row.hand_back(timing, ended.lease.claim.clone(), self.clock.now),
+            None => {
+                row.absorb_run_now(&lease.row, &lease.claim, None);
+                row.hand_back(timing, lease.claim.clone(), self.clock.now)
+            }
             Some(attempted) => {
                 let ending = self.ending(attempted, &row);
+                row.absorb_run_now(&lease.row, &lease.claim, Some(ending.started_at));
                 if attempted.has_lapsed && ending.outcome == Outcome::Aborted {
                     Some(row.cut_off(timing, ending.started_at, ending.ended_at))
                 } else {
