@@ -119,7 +119,8 @@ impl Work {
         };
         let long = async |ends: Arc<AtomicUsize>, (): (), _: Run| {
             let _counted = Counted(ends);
-            anyhow::Ok(std::future::pending::<()>().await)
+            std::future::pending::<()>().await;
+            anyhow::Ok(())
         };
         let worker = (store.worker(&scheduler))
             .handler("mail", |(): (), _| async { Ok(()) })
