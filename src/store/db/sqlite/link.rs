@@ -5,8 +5,9 @@ use std::sync::Arc;
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Executor, Sqlite, SqliteConnection};
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
+use tokio::sync::OwnedSemaphorePermit;
 
+use super::writer::Turn;
 use crate::store::db::Access;
 use crate::store::db::spare::Spare;
 
@@ -14,7 +15,7 @@ use crate::store::db::spare::Spare;
 const EXTRA: i64 = 3;
 
 /// A place in this process's queue of writers, and the head of that queue.
-type WriteLock = (OwnedSemaphorePermit, OwnedMutexGuard<()>);
+type WriteLock = (OwnedSemaphorePermit, Turn);
 
 /// A connection from the pool, which goes back there as it came.
 pub(super) struct Link {

@@ -1,6 +1,7 @@
 //! What is particular to SQLite. One writer locks the whole file, so rows need no locks.
 
 mod link;
+mod writer;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -9,7 +10,7 @@ use futures::TryStreamExt;
 use sqlx::error::BoxDynError;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous, SqliteValueRef};
 use sqlx::{AssertSqlSafe, Decode, Either, Executor, Sqlite, SqliteConnection, SqlitePool};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Semaphore;
 
 use super::limit::{DEFAULT_LIMIT, NO_POOL_LIMIT, limited};
 use super::spare::Spare;
@@ -19,6 +20,7 @@ use crate::store::error::{Result, StoreError};
 use crate::store::micros::Micros;
 use crate::store::row::Address;
 use link::{Link, script};
+use writer::{Writer, sleep_in_real_time};
 
 const DIALECT: Dialect = Dialect {
     name: "SQLite",
@@ -62,7 +64,7 @@ pub(super) struct Backend {
     /// connection's cache of pages whenever another connection has written.
     spare: Option<Arc<Spare<Sqlite>>>,
     /// Queues this process's writers. SQLite's own waiting is by sleeps, and in no order.
-    writer: Arc<Mutex<()>>,
+    writer: Writer,
     /// Lets writers into that queue. Each worker has one to itself.
     admission: Arc<Semaphore>,
 }
@@ -120,7 +122,7 @@ impl Backend {
             is_shared: true,
             is_in_memory,
             spare: None,
-            writer: Arc::default(),
+            writer: Writer::new(),
             admission: Arc::new(Semaphore::new(MAX_AHEAD)),
         }
     }
@@ -141,9 +143,7 @@ impl Backend {
                 // When two processes switch at once, SQLite fails one without waiting.
                 match self.pool.execute("PRAGMA journal_mode = WAL").await {
                     Err(error) if is_busy(&error) && Instant::now() < give_up => {
-                        // Tokio's own timers may be paused.
-                        let pause = || std::thread::sleep(Duration::from_millis(5));
-                        let _ = tokio::task::spawn_blocking(pause).await;
+                        sleep_in_real_time(Duration::from_millis(5)).await;
                     }
                     result => return result.map(drop),
                 }
@@ -203,7 +203,7 @@ impl Backend {
         if access != Access::Read || self.is_in_memory {
             let place = Arc::clone(&self.admission).acquire_owned().await;
             let place = place.expect("it is never closed");
-            write_lock = Some((place, Arc::clone(&self.writer).lock_owned().await));
+            write_lock = Some((place, self.writer.turn().await));
             spare.clone_from(&self.spare);
         }
         let connection = match spare.as_ref().and_then(|spare| spare.take()) {
