@@ -6,12 +6,17 @@
 //!
 //! The `sqlite` suite needs no server. docs/performance.md gives the method.
 
+mod relay;
 mod wheel;
+
+use std::time::Duration;
 
 use harness::Case;
 use harness::Unit::{Bytes, Nanos};
 use peers::site::Engine;
 use peers::{BACKLOG, Workload, on};
+
+use tickwheel::Limits;
 
 use wheel::{Crowd, Wheel};
 
@@ -33,7 +38,24 @@ fn main() -> std::process::ExitCode {
             .row("last", Nanos, "the same, in the last 10 s of 60")
             .target(2.0),
     );
+    let five_at_once = Some(Limits::new().concurrency(5));
+    all.extend([
+        far_away("limited", 20, 500, five_at_once).row(
+            "time",
+            Nanos,
+            "20 ms away, a group with a limit of 5, time per job",
+        ),
+        far_away("drain", 50, 20_000, None).row("time", Nanos, "50 ms away, a drain, time per job"),
+    ]);
     harness::main(&all)
+}
+
+fn far_away(name: &str, millis: u64, jobs: usize, limits: Option<Limits>) -> Case {
+    let round_trip = Duration::from_millis(millis);
+    let drain = on(Engine::Postgres, async move |site, p| {
+        wheel::drain_far_away(site, round_trip, p.size(jobs), limits).await
+    });
+    Case::new(format!("far/{name}")).entrant("tickwheel", drain)
 }
 
 fn shared_case(id: String, workload: Workload, engine: Engine) -> Case {
@@ -44,6 +66,12 @@ fn shared_case(id: String, workload: Workload, engine: Engine) -> Case {
 fn cases(suite: &str, engine: Engine) -> Vec<Case> {
     let shared = [
         (Workload::Drain, "drain", "drain 50k due jobs", 2.0),
+        (
+            Workload::DrainMixed,
+            "mixed",
+            "drain 50k mixed, beside 500k finished",
+            2.0,
+        ),
         (
             Workload::DrainSleeping,
             "sleep",
@@ -57,7 +85,7 @@ fn cases(suite: &str, engine: Engine) -> Vec<Case> {
             "add from 64 tasks",
             2.0,
         ),
-        (Workload::AddInBulk, "add-bulk", "add 50k in one call", 2.0),
+        (Workload::AddInBulk, "add-bulk", "add 50k in one call", 1.0),
     ];
     let shared = shared.map(|(workload, name, label, target)| {
         let case = shared_case(format!("{suite}/{name}"), workload, engine);
@@ -69,7 +97,30 @@ fn cases(suite: &str, engine: Engine) -> Vec<Case> {
             wheel::beside(site, p, crowd, count).await
         })
     };
+    let priorities = |count| {
+        on(engine, async move |site, p| {
+            wheel::drain_priorities(site, p.size(4000), count).await
+        })
+    };
     let own = [
+        Case::new(format!("{suite}/recurring"))
+            .entrant(
+                "tickwheel",
+                on(engine, async |site, p| {
+                    wheel::recurring(site, p.size(30_000)).await
+                }),
+            )
+            .row(
+                "time",
+                Nanos,
+                "30k recurring jobs at full load, time per run",
+            ),
+        Case::new(format!("{suite}/priorities"))
+            .variants_of("tickwheel")
+            .entrant("4k-priorities", priorities(4000))
+            .entrant("one-priority", priorities(1))
+            .row("time", Nanos, "drain 4k due jobs, time per job")
+            .target(3.0),
         Case::new(format!("{suite}/groups"))
             .variants_of("tickwheel")
             .entrant(

@@ -1,21 +1,43 @@
 //! tickwheel, with its default settings, and the workloads that only it runs.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use harness::{Memory, Params, Sample, quantile};
-use tickwheel::store::{Store, StoredJob};
-use tickwheel::{Limits, Schedule, Scheduler};
+use tickwheel::store::{Store, StoredJob, Worker};
+use tickwheel::{Limits, Retry, Schedule, Scheduler, State};
 use tokio::sync::mpsc;
 
 use peers::contender::{CONCURRENCY, Contender, per_job, time_drain};
-use peers::job::{self, Args};
-use peers::site::{Pool, Site};
+use peers::job::{self, Args, Mixed};
+use peers::site::Site;
 
-pub struct Wheel(Store);
+use crate::relay;
+
+/// The handlers of a mixed backlog. All other workloads use the first.
+const HANDLERS: [&str; 9] = [
+    "job", "mail", "invoice", "export", "resize", "sync", "index", "notify", "audit",
+];
+
+pub struct Wheel {
+    store: Store,
+    concurrency: usize,
+    worker: OnceLock<Worker>,
+}
+
+impl Wheel {
+    async fn at(url: &str, concurrency: usize) -> Wheel {
+        Wheel {
+            store: Store::open(url).await.unwrap(),
+            concurrency,
+            worker: OnceLock::new(),
+        }
+    }
+}
 
 fn once(customer: usize, when: SystemTime) -> StoredJob {
-    StoredJob::unnamed("job", Schedule::once(when)).args(Args { customer })
+    StoredJob::unnamed("job", Schedule::once(when)).args(Args::small(customer))
 }
 
 fn due(customer: usize) -> StoredJob {
@@ -24,52 +46,92 @@ fn due(customer: usize) -> StoredJob {
 
 impl Contender for Wheel {
     async fn open(site: &Site) -> Self {
-        Wheel(Store::open(&site.url).await.unwrap())
+        Wheel::at(&site.url, CONCURRENCY).await
     }
 
     async fn add(&self, customer: usize) {
-        self.0.upsert(due(customer)).await.unwrap();
+        self.store.upsert(due(customer)).await.unwrap();
     }
 
     async fn add_many(&self, customers: Range<usize>) {
-        self.0.upsert_many(customers.map(due)).await.unwrap();
+        self.store.upsert_many(customers.map(due)).await.unwrap();
+    }
+
+    async fn add_mixed(&self, jobs: Vec<Mixed>) {
+        let job = |Mixed { id, due, args }| {
+            let handler = HANDLERS[id as usize % HANDLERS.len()];
+            let job = StoredJob::new(format!("{id:016x}"), handler, Schedule::once(due));
+            job.args(args).retry(Retry::fixed(Duration::from_millis(1)))
+        };
+        let jobs = jobs.into_iter().map(job);
+        self.store.upsert_many(jobs).await.unwrap();
     }
 
     async fn start(&self) {
-        let worker = self.0.worker(&Scheduler::new(CONCURRENCY));
-        let worker = worker.handler("job", |args, _| async {
-            job::work(args).await;
-            Ok(())
-        });
-        worker.start().await.unwrap();
+        let mut worker = self.store.worker(&Scheduler::new(self.concurrency));
+        for handler in HANDLERS {
+            worker = worker.handler_fn(handler, |args, _| job::work(args));
+        }
+        self.worker.set(worker.start().await.unwrap()).unwrap();
     }
 
-    async fn is_done(&self, site: &Site) -> bool {
-        let table = match site.pool {
-            Pool::Sqlite(_) => "tickwheel_job_data",
-            Pool::Postgres(_) => "tickwheel.job_data",
-        };
-        let waiting = format!("{table} WHERE enabled AND due_at IS NOT NULL AND problem IS NULL");
-        site.has_no(&format!("{waiting} AND group_name = '' AND priority = 0"))
-            .await
-            && site
-                .has_no(&format!(
-                    "{waiting} AND (group_name <> '' OR priority <> 0)"
-                ))
-                .await
+    /// A claim counts until its result is written, and a job that waits for a retry is queued.
+    async fn is_done(&self, _: &Site) -> bool {
+        let queued = self.store.select().state(State::Queued);
+        self.worker.get().unwrap().health().claims == 0 && queued.count_up_to(1).await.unwrap() == 0
     }
+}
+
+/// Jobs that are always due again, so that the worker runs them as fast as it can.
+pub async fn recurring(site: &Site, jobs: usize) -> Sample {
+    const RUNS: usize = 5;
+    let wheel = Wheel::open(site).await;
+    let job = |n| {
+        let period = Duration::from_millis(1 + n as u64 % 20);
+        let job = StoredJob::new(format!("check/{n}"), "job", Schedule::every(period));
+        job.args(Args::small(n)).times(RUNS as u64)
+    };
+    wheel.store.upsert_many((0..jobs).map(job)).await.unwrap();
+    time_drain(&wheel, site, RUNS * jobs).await
+}
+
+/// Drains `jobs` that are spread over this many priorities, none of which is 0.
+pub async fn drain_priorities(site: &Site, jobs: usize, priorities: usize) -> Sample {
+    let wheel = Wheel::open(site).await;
+    let job = |customer| due(customer).priority((1 + customer % priorities) as i16);
+    wheel.store.upsert_many((0..jobs).map(job)).await.unwrap();
+    time_drain(&wheel, site, jobs).await
+}
+
+/// Drains jobs with 64 at once, over a link with this `round_trip`. With `limits` they are in a group.
+pub async fn drain_far_away(
+    site: &Site,
+    round_trip: Duration,
+    jobs: usize,
+    limits: Option<Limits>,
+) -> Sample {
+    let near = Store::open(&site.url).await.unwrap();
+    let job = |customer| match limits {
+        Some(_) => due(customer).group("limited"),
+        None => due(customer),
+    };
+    let limits = limits.unwrap_or_default();
+    near.set_limits("limited", limits).await.unwrap();
+    near.upsert_many((0..jobs).map(job)).await.unwrap();
+    let far = Wheel::at(&relay::start(&site.url, round_trip).await, 64).await;
+    time_drain(&far, site, jobs).await
 }
 
 /// Drains jobs that are spread over 1,000 groups, each with a limit of five at once.
 pub async fn drain_groups(site: &Site, jobs: usize) -> Sample {
     let wheel = Wheel::open(site).await;
     wheel
-        .0
+        .store
         .set_limits("tenant/*", Limits::new().concurrency(5))
         .await
         .unwrap();
     let job = |customer| due(customer).group(format!("tenant/{}", customer % 1000));
-    wheel.0.upsert_many((0..jobs).map(job)).await.unwrap();
+    wheel.store.upsert_many((0..jobs).map(job)).await.unwrap();
     time_drain(&wheel, site, jobs).await
 }
 
@@ -109,9 +171,9 @@ pub enum Crowd {
 /// One job that is always due, so that each run takes a transaction, beside `count` others.
 pub async fn beside(site: &Site, params: Params, crowd: Crowd, count: usize) -> Sample {
     let wheel = Wheel::open(site).await;
-    let (store, runs) = (&wheel.0, params.size(1000));
+    let (store, runs) = (&wheel.store, params.size(1000));
     let always = StoredJob::new("always", "job", Schedule::every(Duration::from_micros(1)));
-    let mut always = always.args(Args { customer: 0 }).times(runs as u64);
+    let mut always = always.args(Args::small(0)).times(runs as u64);
     let others = 0..params.size(count);
     match crowd {
         Crowd::Future => {

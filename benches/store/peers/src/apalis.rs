@@ -8,7 +8,7 @@ use apalis_postgres::PostgresStorage;
 use apalis_sqlite::SqliteStorage;
 
 use crate::contender::{CONCURRENCY, Contender};
-use crate::job::{self, Args};
+use crate::job::{self, Args, Mixed};
 use crate::site::{Pool, Site};
 
 const POLL: Duration = Duration::from_millis(5);
@@ -17,8 +17,7 @@ const POLL: Duration = Duration::from_millis(5);
 pub struct Apalis<const BATCH: usize>(Pool);
 
 async fn run(args: Args) -> Result<(), BoxDynError> {
-    job::work(args).await;
-    Ok(())
+    Ok(job::work(args).await?)
 }
 
 /// The two storages share no trait that covers their settings.
@@ -46,7 +45,7 @@ impl<const BATCH: usize> Contender for Apalis<BATCH> {
                 // Not `setup`, which turns syncing off.
                 SqliteStorage::migrations().run(pool).await.unwrap();
                 // SQLite picks this index to record results, which makes a drain quadratic.
-                site.execute("DROP INDEX LIdx").await;
+                site.execute("DROP INDEX IF EXISTS LIdx").await;
             }
             Pool::Postgres(pool) => PostgresStorage::setup(pool).await.unwrap(),
         }
@@ -55,19 +54,28 @@ impl<const BATCH: usize> Contender for Apalis<BATCH> {
 
     async fn add(&self, customer: usize) {
         with_storage!(&self.0, |mut storage| storage
-            .push(Args { customer })
+            .push(Args::small(customer))
             .await
             .unwrap());
     }
 
     async fn add_many(&self, customers: Range<usize>) {
-        let all = Vec::from_iter(customers.map(|customer| Args { customer }));
+        let all = Vec::from_iter(customers.map(Args::small));
         with_storage!(&self.0, |mut storage| storage.push_bulk(all).await.unwrap());
+    }
+
+    async fn add_mixed(&self, jobs: Vec<Mixed>) {
+        let task = |job: Mixed| TaskBuilder::new(job.args).run_at_time(job.due).build();
+        let tasks = futures::stream::iter(jobs.into_iter().map(task));
+        with_storage!(&self.0, |mut storage| storage
+            .push_all(tasks)
+            .await
+            .unwrap());
     }
 
     async fn start(&self) {
         with_storage!(&self.0, |storage| {
-            let worker = WorkerBuilder::new("worker")
+            let worker = WorkerBuilder::new(format!("worker-{}", fastrand::u32(..)))
                 .backend(storage.poll_with_interval(POLL))
                 .concurrency(CONCURRENCY)
                 .build(run);

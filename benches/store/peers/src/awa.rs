@@ -7,7 +7,7 @@ use awa::{Client, JobArgs, JobResult, QueueConfig, QueueStorage, QueueStorageCon
 use sqlx_for_awa::PgPool;
 
 use crate::contender::{CONCURRENCY, Contender};
-use crate::job::{self, Args};
+use crate::job::{self, Args, Mixed};
 use crate::site::Site;
 
 const QUEUE: &str = "default";
@@ -25,7 +25,7 @@ impl JobArgs for Args {
 }
 
 fn params(customers: Range<usize>) -> Vec<awa::InsertParams> {
-    let params = |customer| awa::model::insert::params(&Args { customer }).unwrap();
+    let params = |customer| awa::model::insert::params(&Args::small(customer)).unwrap();
     customers.map(params).collect()
 }
 
@@ -44,7 +44,7 @@ impl Contender for Awa {
         };
         let client = Client::builder(pool.clone()).queue(QUEUE, queue);
         let client = client.register(|args: Args, _| async {
-            job::work(args).await;
+            job::work(args).await.map_err(awa::JobError::retryable)?;
             Ok(JobResult::Completed)
         });
         Awa {
@@ -55,7 +55,9 @@ impl Contender for Awa {
     }
 
     async fn add(&self, customer: usize) {
-        awa::insert(&self.pool, &Args { customer }).await.unwrap();
+        awa::insert(&self.pool, &Args::small(customer))
+            .await
+            .unwrap();
     }
 
     async fn add_many(&self, customers: Range<usize>) {
@@ -63,6 +65,19 @@ impl Contender for Awa {
             .enqueue_params_copy(&self.pool, &params(customers))
             .await
             .unwrap();
+    }
+
+    async fn add_mixed(&self, jobs: Vec<Mixed>) {
+        let params = |job: Mixed| {
+            let options = awa::InsertOpts {
+                run_at: Some(job.due.into()),
+                ..awa::InsertOpts::default()
+            };
+            awa::model::insert::params_with(&job.args, options).unwrap()
+        };
+        let all = Vec::from_iter(jobs.into_iter().map(params));
+        let added = self.storage.enqueue_params_copy(&self.pool, &all);
+        added.await.unwrap();
     }
 
     async fn start(&self) {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use harness::Sample;
 use tokio::time::sleep;
 
-use crate::job;
+use crate::job::{self, Mixed};
 use crate::site::Site;
 
 /// How many jobs each contender may run at once.
@@ -21,6 +21,9 @@ pub trait Contender: Send + Sync + 'static {
 
     /// Adds them in one transaction, the quickest way that it has.
     fn add_many(&self, customers: Range<usize>) -> impl Future<Output = ()> + Send;
+
+    /// Adds jobs that differ in size and in the time at which they came due.
+    async fn add_mixed(&self, jobs: Vec<Mixed>);
 
     /// Starts one worker, in a task of its own.
     async fn start(&self);
@@ -52,6 +55,28 @@ pub async fn time_drain(contender: &impl Contender, site: &Site, jobs: usize) ->
 pub async fn drain<C: Contender>(site: &Site, jobs: usize) -> Sample {
     let contender = C::open(site).await;
     contender.add_many(0..jobs).await;
+    time_drain(&contender, site, jobs).await
+}
+
+/// Drains a mixed backlog from a database in which ten times as many jobs have already run.
+pub async fn drain_mixed<C: Contender>(site: &Site, jobs: usize) -> Sample {
+    // The first worker ends with its runtime, which is the one way to stop that all contenders share.
+    let url = site.url.clone();
+    let run_earlier_jobs = move || {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let site = Site::connect(url).await;
+            let contender = C::open(&site).await;
+            for part in 0..10 {
+                contender.add_many(part * jobs..(part + 1) * jobs).await;
+            }
+            time_drain(&contender, &site, 10 * jobs).await;
+        });
+    };
+    tokio::task::spawn_blocking(run_earlier_jobs).await.unwrap();
+
+    let contender = C::open(site).await;
+    let backlog = (0..jobs).map(Mixed::new).collect();
+    contender.add_mixed(backlog).await;
     time_drain(&contender, site, jobs).await
 }
 

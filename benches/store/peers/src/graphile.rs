@@ -12,7 +12,7 @@ use graphile_worker::{
 };
 
 use crate::contender::{CONCURRENCY, Contender};
-use crate::job::{self, Args};
+use crate::job::{self, Args, Mixed};
 use crate::site::{Pool, Site};
 
 pub struct Graphile {
@@ -24,7 +24,7 @@ impl TaskHandler for Args {
     const IDENTIFIER: &'static str = "job";
 
     async fn run(self, _: WorkerContext) -> impl IntoTaskHandlerResult {
-        job::work(self).await;
+        job::work(self).await
     }
 }
 
@@ -47,14 +47,23 @@ impl Contender for Graphile {
 
     async fn add(&self, customer: usize) {
         self.utils
-            .add_job(Args { customer }, JobSpec::default())
+            .add_job(Args::small(customer), JobSpec::default())
             .await
             .unwrap();
     }
 
     async fn add_many(&self, customers: Range<usize>) {
         let spec = JobSpec::default();
-        let all = Vec::from_iter(customers.map(|customer| (Args { customer }, &spec)));
+        let all = Vec::from_iter(customers.map(|customer| (Args::small(customer), &spec)));
+        self.utils.add_jobs(&all).await.unwrap();
+    }
+
+    async fn add_mixed(&self, jobs: Vec<Mixed>) {
+        let specs = Vec::from_iter(jobs.iter().map(|job| JobSpec {
+            run_at: Some(job.due.into()),
+            ..JobSpec::default()
+        }));
+        let all = Vec::from_iter(jobs.into_iter().map(|job| job.args).zip(&specs));
         self.utils.add_jobs(&all).await.unwrap();
     }
 
@@ -64,6 +73,7 @@ impl Contender for Graphile {
     }
 
     async fn is_done(&self, site: &Site) -> bool {
-        site.has_no("graphile_worker._private_jobs").await
+        site.has_no("graphile_worker._private_jobs WHERE last_error IS NULL")
+            .await
     }
 }

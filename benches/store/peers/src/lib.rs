@@ -28,6 +28,7 @@ pub const BACKLOG: usize = 50_000;
 #[derive(Clone, Copy)]
 pub enum Workload {
     Drain,
+    DrainMixed,
     DrainSleeping,
     Add,
     AddFromTasks,
@@ -40,6 +41,7 @@ impl Workload {
         let backlog = params.size(BACKLOG);
         match self {
             Workload::Drain => contender::drain::<C>(site, backlog).await,
+            Workload::DrainMixed => contender::drain_mixed::<C>(site, backlog).await,
             Workload::DrainSleeping => {
                 job::SLEEP.get_or_init(|| Duration::from_millis(10));
                 contender::drain::<C>(site, backlog).await
@@ -63,7 +65,10 @@ impl Workload {
     /// Adds the peers that run on `engine`.
     pub fn add_peers(self, case: Case, engine: Engine) -> Case {
         let mut case = case.entrant("apalis", self.of::<Apalis<5000>>(engine));
-        if matches!(self, Workload::Drain | Workload::DrainSleeping) {
+        if matches!(
+            self,
+            Workload::Drain | Workload::DrainMixed | Workload::DrainSleeping
+        ) {
             case = case.entrant("apalis-1000", self.of::<Apalis<1000>>(engine));
         }
         match engine {

@@ -16,7 +16,7 @@ pub enum Engine {
 pub struct Site {
     pub url: String,
     pub pool: Pool,
-    _folder: TempDir,
+    _folder: Option<TempDir>,
 }
 
 #[derive(Clone)]
@@ -29,23 +29,29 @@ impl Site {
     pub async fn new(engine: Engine) -> Self {
         // Not the system's temporary folder, which may be in memory and sync for free.
         let folder = TempDir::new_in(env::current_exe().unwrap().parent().unwrap()).unwrap();
-        let (url, pool) = match engine {
-            Engine::Sqlite => {
-                let url = format!("sqlite://{}", folder.path().join("jobs.db").display());
-                let pool = sqlite_pool(&url).await;
-                (url, Pool::Sqlite(pool))
-            }
+        let url = match engine {
+            Engine::Sqlite => format!("sqlite://{}", folder.path().join("jobs.db").display()),
             Engine::Postgres => {
                 on_server(format!("CREATE DATABASE {}", database())).await;
-                let url = format!("{}/{}", server().rsplit_once('/').unwrap().0, database());
-                let pool = PgPool::connect(&url).await.unwrap();
-                (url, Pool::Postgres(pool))
+                format!("{}/{}", server().rsplit_once('/').unwrap().0, database())
             }
+        };
+        Self {
+            _folder: Some(folder),
+            ..Self::connect(url).await
+        }
+    }
+
+    /// Reaches an existing site through a new pool.
+    pub async fn connect(url: String) -> Self {
+        let pool = match url.starts_with("sqlite") {
+            true => Pool::Sqlite(sqlite_pool(&url).await),
+            false => Pool::Postgres(PgPool::connect(&url).await.unwrap()),
         };
         Self {
             url,
             pool,
-            _folder: folder,
+            _folder: None,
         }
     }
 
