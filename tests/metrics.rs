@@ -157,7 +157,7 @@ async fn stored_jobs_are_labelled_by_handler(scheduler: &Scheduler, metrics: &Me
     let pool = tickwheel::store::sqlx::SqlitePool::connect(&url)
         .await
         .unwrap();
-    let breaks = tickwheel::store::sqlx::raw_sql("DROP TABLE tickwheel_job_data");
+    let breaks = tickwheel::store::sqlx::raw_sql("DROP TABLE tickwheel_queue");
     breaks.execute(&pool).await.unwrap();
     metrics.reach(r#"workers{health="unhealthy"}"#, 1.0).await;
     worker.shutdown().await;

@@ -12,6 +12,8 @@ mod lifecycle;
 mod output;
 mod owned;
 mod registry;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod reservation;
 mod runs;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod single;
@@ -28,6 +30,8 @@ pub use status::{State, Status};
 pub(crate) use output::AttemptResult;
 pub(crate) use output::blocking;
 pub(crate) use registry::Registry;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use reservation::Reservation;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use single::{AttemptHandle, AttemptInfo};
 pub(crate) use state::{Job, Name};

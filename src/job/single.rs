@@ -16,7 +16,7 @@ use crate::runtime::{
 };
 use crate::schedule::Attempts;
 use crate::sync::Mutex;
-use crate::time::{Deadline, Now, Time, nanos};
+use crate::time::{Deadline, Now, Time};
 use crate::unwind::{drop_contained, shield};
 
 /// What the attempt is, for its `Run`, its events and its place in the queue.
@@ -30,8 +30,8 @@ pub(crate) struct AttemptInfo {
     pub(crate) slot: Deadline,
     pub(crate) number: u64,
     pub(crate) attempt: u32,
-    /// How long it has been due.
-    pub(crate) late: Duration,
+    /// When it came due, on the steady clock. That is also its place in the queue.
+    pub(crate) due: Time,
     pub(crate) timeout: Option<Duration>,
     pub(crate) metadata: BTreeMap<String, String>,
 }
@@ -80,7 +80,7 @@ impl AttemptHandle {
     {
         let make = |owner: &Arc<SingleAttempt>, run| start(Run::new(owner.clone(), run));
         let now = shard.shared.runtime().now();
-        let due = Deadline::steady(now.shifted(-nanos(info.late)));
+        let due = Deadline::steady(info.due.min(now));
         let single = Arc::new(SingleAttempt {
             shard: Arc::clone(shard),
             membership,

@@ -20,6 +20,8 @@ pub(crate) struct Label<'a> {
     pub(crate) handler: Option<&'a Arc<str>>,
     pub(crate) run: u64,
     pub(crate) attempt: u32,
+    /// It only holds a permit, and nobody is told of its start or its end.
+    pub(crate) is_silent: bool,
 }
 
 impl Label<'_> {
@@ -30,6 +32,7 @@ impl Label<'_> {
         handler: None,
         run: 1,
         attempt: 1,
+        is_silent: false,
     };
 }
 
@@ -93,6 +96,9 @@ impl AttemptTrace {
         label: impl Fn() -> Label<'a>,
         now: impl Fn() -> Time,
     ) {
+        if label().is_silent {
+            return;
+        }
         shield(|| {
             let label = label();
             macro_rules! span {
@@ -144,7 +150,7 @@ impl AttemptTrace {
         now: impl Fn() -> Time,
     ) {
         #[cfg(feature = "metrics")]
-        {
+        if !label().is_silent {
             let (handler, now) = (label().handler.map(|handler| &**handler), now());
             super::metrics::attempt(handler, outcome, self.late(), now.since(self.started), now);
         }
@@ -161,6 +167,9 @@ impl AttemptTrace {
         outcome: &Outcome,
         now: impl Fn() -> Time,
     ) {
+        if label().is_silent {
+            return;
+        }
         if outcome.is_failure() {
             shield(|| self.log_failure(label(), outcome));
         }

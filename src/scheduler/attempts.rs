@@ -1,13 +1,14 @@
 //! What a caller that makes its own attempts, as a store's worker does, needs of a scheduler.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::future::join_all;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::Scheduler;
-use crate::job::{AttemptHandle, AttemptInfo, AttemptResult, Run};
+use crate::job::{AttemptHandle, AttemptInfo, AttemptResult, Reservation, Run};
 use crate::observe::Observers;
 use crate::runtime::{Goal, GroupKind, GroupRef, Membership};
 use crate::sync::Mutex;
@@ -32,14 +33,28 @@ impl Scheduler {
     where
         Fut: Future<Output = AttemptResult> + Send + 'static,
     {
-        let engine = &self.0.engine;
-        let queue = info.group.as_ref().unwrap_or(&info.handler);
-        let membership = Membership {
-            group: Some(GroupRef::new(&engine.shared, GroupKind::Unlimited, queue)),
-            priority: info.priority,
-        };
+        let membership =
+            self.membership(info.group.as_ref().unwrap_or(&info.handler), info.priority);
         self.0.sources.spawned.fetch_add(1, Ordering::Relaxed);
-        AttemptHandle::spawn(engine.local_shard(), membership, info, start, on_end)
+        AttemptHandle::spawn(self.0.engine.local_shard(), membership, info, start, on_end)
+    }
+
+    /// Queues for a permit as an attempt of this group or handler would.
+    pub(crate) fn reserve(&self, queue: &str, priority: i16, granted: Arc<Notify>) -> Reservation {
+        Reservation::new(
+            self.0.engine.local_shard(),
+            self.membership(queue, priority),
+            granted,
+        )
+    }
+
+    fn membership(&self, queue: &str, priority: i16) -> Membership {
+        let group = Some(GroupRef::new(
+            &self.0.engine.shared,
+            GroupKind::Unlimited,
+            queue,
+        ));
+        Membership { group, priority }
     }
 
     /// A request for each call to [`idle`](Scheduler::idle). The caller replies once it has nothing

@@ -58,9 +58,10 @@ impl StoreError {
     /// Whether the database took too long, because it did not answer or another client held a
     /// lock. Such an error [`is_database`](StoreError::is_database) too.
     pub fn is_timeout(&self) -> bool {
-        // SQLite's `SQLITE_BUSY`, and PostgreSQL's `query_canceled` and `lock_not_available`.
+        // The code is PostgreSQL's `query_canceled`.
         self.is_silence()
-            || self.has_code(|code| ["5", "57014", "55P03"].contains(&code))
+            || self.is_locked()
+            || self.has_code(|code| code == "57014")
             || matches!(*self.0, Kind::Database(sqlx::Error::PoolTimedOut))
     }
 
@@ -72,9 +73,17 @@ impl StoreError {
         error.kind() == std::io::ErrorKind::TimedOut
     }
 
-    /// Whether PostgreSQL found a deadlock, or a name that has just been taken.
-    pub(super) fn is_lost_race(&self) -> bool {
-        self.has_code(|code| ["40P01", "23505"].contains(&code))
+    /// Whether the connection has gone silent or was cut.
+    #[cfg(feature = "postgres")]
+    pub(super) fn is_disconnect(&self) -> bool {
+        // The codes are those with which the server ends a session, as at its shutdown.
+        matches!(*self.0, Kind::Database(sqlx::Error::Io(_)))
+            || self.has_code(|code| code.starts_with("57P"))
+    }
+
+    /// Whether PostgreSQL has rolled back to end a deadlock.
+    pub(super) fn is_deadlock(&self) -> bool {
+        self.has_code(|code| code == "40P01")
     }
 
     /// Whether PostgreSQL has rolled back because of some row's values or its lock.
@@ -88,9 +97,10 @@ impl StoreError {
         StoreError(Arc::clone(&self.0))
     }
 
-    /// Whether PostgreSQL gave up waiting for another client's lock.
+    /// Whether the database gave up waiting for another client's lock.
     pub(super) fn is_locked(&self) -> bool {
-        self.has_code(|code| code == "55P03")
+        // PostgreSQL's `lock_not_available`, and `SQLITE_BUSY` with its extended codes.
+        self.has_code(|code| ["55P03", "5", "261", "517", "773"].contains(&code))
     }
 
     /// Whether the database answered with such an error code.

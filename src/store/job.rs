@@ -7,8 +7,7 @@ use std::time::SystemTime;
 use serde::Serialize;
 
 use super::error::{Result, StoreError};
-use super::row::Definition;
-use super::timing::Timing;
+use super::model::{Definition, Timing};
 use super::{MAX_JSON_BYTES, MAX_NAME_BYTES, random};
 use crate::schedule::{Policy, Schedule, job_options};
 
@@ -119,8 +118,8 @@ impl StoredJob {
 
     job_options!(timing.policy);
 
-    /// The job's name and its other columns, unless it is refused.
-    pub(super) fn into_columns(self) -> Result<(String, Definition)> {
+    /// The job's name, definition and arguments, unless it is refused.
+    pub(super) fn into_columns(self) -> Result<(String, Definition, String)> {
         check_name("job", &self.name)?;
         let refuse = |why| refusal(&self.name, why);
         let check = |of, name| check_name(of, name).map_err(|error| refuse(error.to_string()));
@@ -147,13 +146,13 @@ impl StoredJob {
         let definition = Definition {
             schedule: self.timing.write_schedule().map_err(refuse)?,
             options: self.timing.write_options().map_err(refuse)?,
-            args: args.map_err(refuse)?,
             handler: self.handler,
             group: self.group.unwrap_or_default(),
             priority: self.priority.into(),
             metadata,
         };
-        Ok((self.name, definition))
+        let args = args.map_err(refuse)?;
+        Ok((self.name, definition, args))
     }
 }
 
@@ -177,6 +176,14 @@ pub(super) fn check_name(of: &str, name: &str) -> Result<()> {
         _ => return Ok(()),
     };
     Err(StoreError::invalid(format!("a {of}'s name {fault}")))
+}
+
+/// Refuses text that can be no part of a name.
+pub(super) fn check_text(of: &str, text: &str) -> Result<()> {
+    match text {
+        "" => Ok(()),
+        _ => check_name(of, text),
+    }
 }
 
 /// Leaves out the arguments, which may be private.

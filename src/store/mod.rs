@@ -37,30 +37,32 @@
 //! On SQLite, stored jobs follow Tokio's paused time. On PostgreSQL they go by the server's clock,
 //! unless the store is given [another](StoreBuilder::wall_clock).
 
-// `row` makes every decision, as pure changes to a job's row. `db` holds the SQL. `client` and
-// `worker` join the two: each locks rows, changes them and writes them back in one transaction.
-mod activity;
+// docs/store-design.md follows a job through these modules.
+//
+// * `model` makes every decision about a job, as pure functions.
+// * `backend` has the connections, and all that differs between the two databases.
+// * `tables` reads and writes whole jobs.
+// * `client` makes the users' edits, `inspect` answers their questions, and `worker` runs the jobs.
+mod backend;
 mod client;
-mod db;
 mod error;
-mod groups;
+mod inspect;
 mod job;
 mod micros;
-mod row;
-mod status;
-mod summary;
-mod timing;
+mod model;
+mod tables;
 mod worker;
 
 pub use serde_json;
 pub use sqlx;
 
-pub use activity::{Activity, Upcoming};
-pub use client::{AppTransaction, Listing, Selection, Store, StoreBuilder, Within};
+pub use client::{AppTransaction, Store, StoreBuilder, Within};
 pub use error::StoreError;
+pub use inspect::{
+    Activity, Backlog, Listing, RunRecord, Selection, StoredGroup, StoredStatus, Summary, Upcoming,
+    WorkerStatus,
+};
 pub use job::StoredJob;
-pub use status::{RunRecord, StoredStatus};
-pub use summary::{Backlog, StoredGroup, Summary, WorkerStatus};
 pub use worker::{Attempt, HandlerError, Health, Returned, Worker, WorkerBuilder};
 
 /// The longest name of a job or a handler. PostgreSQL can index about five times as much.

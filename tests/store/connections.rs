@@ -113,7 +113,7 @@ mod postgres {
         futures::future::try_join_all((0..500).map(add))
             .await
             .unwrap();
-        let commits = "SELECT count(DISTINCT xmin::text) FROM tickwheel.job_data";
+        let commits = "SELECT count(DISTINCT xmin::text) FROM tickwheel.definitions";
         assert!(site.number(commits).await < 250);
     }
 

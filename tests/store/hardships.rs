@@ -14,7 +14,6 @@ on_both!(
     a_run_stops_after_a_suspend,
     panics_in_decoding_and_dropping_arguments_harm_no_worker,
     health_shows_an_outage_and_the_end,
-    a_lease_that_was_extended_outlasts_failing_renewals,
     an_abort_reaches_another_worker_even_after_a_remove,
     a_run_that_obeys_a_shutdown_is_handed_back,
     idle_waits_for_due_jobs_and_their_results,
@@ -130,35 +129,6 @@ async fn health_shows_an_outage_and_the_end(site: Site) {
     );
 }
 
-/// This is what an edit does that keeps SQLite's other writers out for long.
-async fn a_lease_that_was_extended_outlasts_failing_renewals(site: Site) {
-    let (store, probe) = (site.open().await, Probe::new());
-    store.upsert(due("a").args(true)).await.unwrap();
-    probe
-        .on(&store, &Scheduler::new(1))
-        .lease(LEASE)
-        .start()
-        .await
-        .unwrap();
-    probe.first_run("a").await;
-    let minute = if site.is_sqlite() {
-        "60000000"
-    } else {
-        "interval '1 minute'"
-    };
-    site.sql(&format!(
-        "UPDATE tickwheel.job_data SET lease_until = lease_until + {minute}"
-    ))
-    .await;
-    site.lock_job("a", sleep(2 * LEASE)).await;
-    probe.open_gate();
-    let history = finished(&store, "a").await;
-    assert_eq!(
-        (history.len(), &history[0].outcome),
-        (1, &Outcome::Succeeded)
-    );
-}
-
 async fn an_abort_reaches_another_worker_even_after_a_remove(site: Site) {
     let (store, scheduler, probe) = (site.open().await, Scheduler::new(4), Probe::new());
     probe
@@ -231,13 +201,11 @@ async fn long_arguments_can_be_read_with_plain_sql(site: Site) {
         assert_eq!(site.number(sql).await, length as i64 + 2);
     }
     store.remove("a").await.unwrap();
-    if site.is_sqlite() {
-        assert_eq!(
-            site.number("SELECT count(*) FROM tickwheel.long_args")
-                .await,
-            0
-        );
-    }
+    assert_eq!(
+        site.number("SELECT count(*) FROM tickwheel.definitions")
+            .await,
+        0
+    );
 }
 
 #[cfg(feature = "sqlite")]
@@ -250,8 +218,8 @@ async fn sqlite_drains_big_rows_with_a_small_log_and_lets_others_write() {
     for n in 1..jobs {
         store.upsert(due(&format!("{n}"))).await.unwrap();
         site.sql(&format!(
-            "UPDATE tickwheel.job_data SET args = NULL WHERE name = '{n}';
-             INSERT INTO tickwheel.long_args SELECT '{n}', json FROM tickwheel.long_args WHERE job = '0'"
+            "UPDATE tickwheel.definitions
+             SET args = (SELECT args FROM tickwheel.definitions WHERE name = '0') WHERE name = '{n}'"
         ))
         .await;
     }

@@ -90,7 +90,7 @@ async fn a_run_whose_lease_is_taken_is_stopped(site: Site) {
         .await
         .unwrap();
     probe.first_run("a").await;
-    site.sql("UPDATE tickwheel.job_data SET lease = 1, revision = 1, enabled = false")
+    site.sql("UPDATE tickwheel.queue SET claim = 1, worker = 1, revision = 2, enabled = false; DELETE FROM tickwheel.leases")
         .await;
     until(async || scheduler.stats().aborted == 1).await;
     worker.shutdown().await;

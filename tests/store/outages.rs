@@ -125,8 +125,8 @@ async fn postgres_frees_a_row_that_a_vanished_process_has_locked() {
     for step in 0.. {
         let (editor, flaky) = Flaky::open(&site).await;
         flaky.fail_step(step, Fault::Hang);
-        let _ = tokio::time::timeout(ms(100), editor.set_enabled("a", true)).await;
-        let lock = "SELECT name FROM tickwheel.jobs FOR UPDATE NOWAIT";
+        let _ = tokio::time::timeout(ms(100), editor.run_now("a")).await;
+        let lock = "SELECT key FROM tickwheel.queue FOR UPDATE NOWAIT";
         if site.try_sql(lock).await.is_err() {
             break;
         }

@@ -227,7 +227,7 @@ async fn no_job_is_lost_and_only_a_fault_repeats_a_slot(site: Site) {
     site.sql("DELETE FROM tickwheel.jobs").await;
     let route = Route::new(&site).await;
     let mut workers = [(); 3].map(|()| Process::start(&route.site));
-    until(async || site.number("SELECT version FROM tickwheel.version").await == 2).await;
+    until(async || site.number("SELECT version FROM tickwheel.version").await == 3).await;
     let (store, start) = (site.open().await, now());
     let names = Vec::from_iter((0..JOBS).map(|n| format!("job-{n}")));
     for name in &names {

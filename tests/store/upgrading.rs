@@ -74,14 +74,22 @@ async fn a_worker_of_version_1_can_neither_claim_nor_prune(site: Site) {
 async fn a_later_migration_that_only_adds_locks_nobody_out(site: Site) {
     site.open().await;
     for table in [
-        "job_data", "history", "wakeups", "limits", "pauses", "rates", "workers",
+        "definitions",
+        "queue",
+        "history",
+        "wakeups",
+        "limits",
+        "pauses",
+        "turns",
+        "leases",
+        "settings",
     ] {
         site.sql(&format!(
             "ALTER TABLE tickwheel.{table} ADD later integer NOT NULL DEFAULT 7"
         ))
         .await;
     }
-    site.sql("UPDATE tickwheel.version SET migrations = 3")
+    site.sql("UPDATE tickwheel.version SET migrations = 4")
         .await;
     let store = site.open().await;
     let limits = tickwheel::Limits::new().rate(100, ms(1000));
@@ -100,17 +108,17 @@ async fn a_later_migration_that_only_adds_locks_nobody_out(site: Site) {
     assert_eq!(
         site.number("SELECT migrations FROM tickwheel.version")
             .await,
-        3
+        4
     );
 }
 
 async fn a_later_migration_that_breaks_stops_a_running_worker(site: Site) {
     let worker = Probe::new().on(&site.open().await, &Scheduler::new(1));
     let worker = worker.keep_finished(ms(300)).start().await.unwrap();
-    site.sql("UPDATE tickwheel.version SET version = 3, migrations = 3")
+    site.sql("UPDATE tickwheel.version SET version = 4, migrations = 4")
         .await;
     until(async || !worker.health().is_running).await;
-    assert!(worker.health().error.unwrap().contains("schema version 3"));
+    assert!(worker.health().error.unwrap().contains("schema version 4"));
     assert!(Store::open(&site.url).await.unwrap_err().is_newer_schema());
 }
 

@@ -1,7 +1,7 @@
 //! Opening a store.
 
 use crate::WallClock;
-use crate::store::db::{Database, Namespace, Settings};
+use crate::store::backend::{Database, Namespace, Settings};
 use crate::store::{Store, StoreError};
 
 /// A store's settings, from [`Store::builder`].

@@ -1,37 +1,59 @@
 //! Waiting for a job to finish.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::Store;
 use super::batcher::Request;
-use crate::store::db::{Access, Database, JobStage};
+use crate::store::backend::{Begin, Database, POLL};
 use crate::store::error::Result;
 use crate::store::job::check_name;
-use crate::store::{RunRecord, StoreError};
+use crate::store::{RunRecord, StoreError, tables};
 
-/// The least and the most time between two looks. It doubles from the one to the other.
-const POLL: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(250));
+/// The time between the first two looks. It doubles until it is that of a worker's polls.
+const FIRST_WAIT: Duration = Duration::from_millis(2);
 
 /// A look at the job of this name. Any number of waiters share one query.
 pub(super) struct Look(String);
 
+/// How far a job has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Standing {
+    id: i64,
+    /// How many entries its history has ever had.
+    entries: i64,
+    is_finished: bool,
+}
+
 impl Request for Look {
-    type Reply = Option<JobStage>;
+    type Reply = Option<Standing>;
 
     fn bytes(&self) -> usize {
         self.0.len()
     }
 
-    async fn serve(database: &Database, batch: &[Look]) -> Result<Vec<Option<JobStage>>> {
+    async fn serve(database: &Database, batch: &[Look]) -> Result<Vec<Option<Standing>>> {
         let names = Vec::from_iter(batch.iter().map(|look| look.0.as_str()));
-        let mut tx = database.begin(Access::Read).await?;
-        let stages = tx.stages(&names).await?;
-        tx.commit().await?;
+        let mut session = database.begin(Begin::READ).await?;
+        let stored = tables::read_by_name(&mut session, &names).await?;
+        session.commit().await?;
+        let jobs = stored
+            .iter()
+            .map(|stored| &stored.job)
+            .filter(|job| !job.removed);
+        let standings = HashMap::<&str, Standing>::from_iter(jobs.map(|job| {
+            let standing = Standing {
+                id: job.id,
+                entries: job.progress.entries,
+                is_finished: job.progress.due_at.is_none() && !job.is_leased(),
+            };
+            (job.name.as_str(), standing)
+        }));
         Ok(names
             .iter()
-            .map(|&name| stages.get(name).copied())
+            .map(|name| standings.get(name).copied())
             .collect())
     }
 }
@@ -65,30 +87,27 @@ impl Store {
     ) -> std::result::Result<Option<RunRecord>, StoreError> {
         let name = name.as_ref();
         check_name("job", name)?;
-        let mut commits = self.database.virtual_commits();
-        let (mut first_id, mut wait) = (None, POLL.0);
+        let look = async || self.looks.submit(Look(name.to_owned())).await?.1;
+        let (mut first_id, mut wait, mut poller) = (None, FIRST_WAIT, self.database.poller(POLL));
         loop {
-            let (_, stage) = self.looks.submit(Look(name.to_owned())).await?;
             // A job with another id has only the name of the one that was removed.
-            let Some(stage) = stage?.filter(|now| now.id == *first_id.get_or_insert(now.id)) else {
+            let Some(job) = look()
+                .await?
+                .filter(|job| job.id == *first_id.get_or_insert(job.id))
+            else {
                 return Ok(None);
             };
-            if stage.is_finished {
-                let mut tx = self.database.begin(Access::Read).await?;
-                let last = tx.history(name, 1).await?.pop();
-                // The job may have been edited, and the history be that of a later run.
-                let is_unchanged = tx.stages(&[name]).await?.get(name) == Some(&stage);
-                tx.commit().await?;
-                if is_unchanged {
-                    return Ok(last.map(RunRecord::new));
+            if job.is_finished {
+                let last = self.runs(name, 1).await?.pop();
+                // If the job was edited meanwhile, that attempt may be one of a later run.
+                if look().await? == Some(job) {
+                    return Ok(last);
                 }
             }
-            match &mut commits {
-                // Polls on paused time would cost real time for each virtual second.
-                Some(commits) => drop(timeout(wait, commits.changed()).await),
-                None => sleep(wait.min(POLL.1)).await,
+            tokio::select! {
+                () = poller.tick() => {}
+                () = sleep(wait), if wait < POLL => wait *= 2,
             }
-            wait = wait.saturating_mul(2);
         }
     }
 }

@@ -1,13 +1,16 @@
-//! The store's own calls.
+//! The store, and its calls that change jobs.
 //!
-//! Each call that writes makes one or more `edit`s, and `write` stores them: through a `batcher` if
-//! the call has one edit, in a transaction of its own if it has many, or `within` the application's.
+//! Each call that writes makes one or more `edit`s. A lone edit goes through the `batcher`, so that
+//! calls made at the same time share a commit. Many edits form a `changeset`, with a transaction of
+//! its own or `within` the application's. All of them are stored by `write`.
 
 mod batcher;
 mod builder;
+mod bulk;
+mod changeset;
 mod edit;
 mod finished;
-mod selection;
+mod groups;
 mod within;
 mod write;
 
@@ -15,18 +18,15 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::StoreBuilder;
-pub(super) use selection::check_text;
-pub use selection::{Listing, Selection};
 pub use within::{AppTransaction, Within};
 
-use super::db::{Access, Database};
-use super::job::check_name;
-use super::{RunRecord, StoreError, StoredJob, StoredStatus, WorkerBuilder};
+use super::backend::Database;
+use super::{StoreError, StoredJob, WorkerBuilder};
 use crate::{Schedule, Scheduler};
 use batcher::Batcher;
-use edit::{Change, Edit};
+use changeset::Changeset;
+use edit::{Action, Edit};
 use finished::Look;
-use write::Changeset;
 
 /// A database of jobs. Clones are cheap and share its connections.
 ///
@@ -153,7 +153,7 @@ impl Store {
     /// The job [`is_invalid`](StoreError::is_invalid) if its arguments are over 1 MiB or have no
     /// JSON form, or if it has a custom rule, an `Instant`, or a time zone with no IANA name.
     pub async fn upsert(&self, job: StoredJob) -> Result<(), StoreError> {
-        self.edit(Edit::of_job(job, Change::Upsert)?)
+        self.edit(Edit::of_job(job, Action::Upsert)?)
             .await
             .map(drop)
     }
@@ -167,7 +167,7 @@ impl Store {
     ///
     /// As for [`upsert`](Store::upsert).
     pub async fn insert(&self, job: StoredJob) -> Result<bool, StoreError> {
-        self.edit(Edit::of_job(job, Change::Insert)?).await
+        self.edit(Edit::of_job(job, Action::Insert)?).await
     }
 
     /// Upserts all of the jobs or none, in one transaction. Of jobs that have the same name, only
@@ -248,7 +248,7 @@ impl Store {
         name: impl AsRef<str>,
         enabled: bool,
     ) -> Result<bool, StoreError> {
-        let edit = Edit::new(name.as_ref(), Change::SetEnabled(enabled))?;
+        let edit = Edit::new(name.as_ref(), Action::SetEnabled(enabled))?;
         self.edit(edit).await
     }
 
@@ -258,7 +258,7 @@ impl Store {
     /// The run waits for one in progress, and the slots stay as they are. While a run waits for a
     /// retry or a snooze, and on a one-shot that failed, this means [`retry`](Store::retry).
     pub async fn run_now(&self, name: impl AsRef<str>) -> Result<bool, StoreError> {
-        self.edit(Edit::new(name.as_ref(), Change::RunNow)?).await
+        self.edit(Edit::new(name.as_ref(), Action::RunNow)?).await
     }
 
     /// Makes the job's latest run again, with the same slot, number and idempotency key.
@@ -266,7 +266,7 @@ impl Store {
     /// A run that waits for a retry or a snooze starts now. One that failed or was aborted gets
     /// fresh attempts. `false` if there is neither.
     pub async fn retry(&self, name: impl AsRef<str>) -> Result<bool, StoreError> {
-        self.edit(Edit::new(name.as_ref(), Change::Retry)?).await
+        self.edit(Edit::new(name.as_ref(), Action::Retry)?).await
     }
 
     /// Stops the job's run in progress, on whichever worker has it, within about a second. `false`
@@ -276,7 +276,7 @@ impl Store {
     /// The run is recorded and is not repeated, unless it is [retried](Store::retry). The schedule
     /// goes on.
     pub async fn abort(&self, name: impl AsRef<str>) -> Result<bool, StoreError> {
-        self.edit(Edit::new(name.as_ref(), Change::Abort)?).await
+        self.edit(Edit::new(name.as_ref(), Action::Abort)?).await
     }
 
     /// Deletes the job and its history. `false` if there is no such job.
@@ -284,39 +284,7 @@ impl Store {
     /// A run in progress goes on, and is told through [`Run::stopping`](crate::Run::stopping). A
     /// new job of the same name waits for it.
     pub async fn remove(&self, name: impl AsRef<str>) -> Result<bool, StoreError> {
-        self.edit(Edit::new(name.as_ref(), Change::Remove)?).await
-    }
-
-    /// The job with this name.
-    pub async fn get(&self, name: impl AsRef<str>) -> Result<Option<StoredStatus>, StoreError> {
-        check_name("job", name.as_ref())?;
-        let mut tx = self.database.begin(Access::Read).await?;
-        let status = tx.status(name.as_ref()).await?;
-        tx.commit().await?;
-        Ok(status)
-    }
-
-    /// Up to `limit` jobs, in the byte order of their names. For the next page, pass the last name
-    /// as `after`.
-    pub async fn list(
-        &self,
-        after: Option<&str>,
-        limit: usize,
-    ) -> Result<Vec<StoredStatus>, StoreError> {
-        self.select().list(after, limit).await
-    }
-
-    /// The job's latest `limit` attempts that have ended, newest first.
-    pub async fn runs(
-        &self,
-        name: impl AsRef<str>,
-        limit: usize,
-    ) -> Result<Vec<RunRecord>, StoreError> {
-        check_name("job", name.as_ref())?;
-        let mut tx = self.database.begin(Access::Read).await?;
-        let entries = tx.history(name.as_ref(), limit).await?;
-        tx.commit().await?;
-        Ok(entries.into_iter().map(RunRecord::new).collect())
+        self.edit(Edit::new(name.as_ref(), Action::Remove)?).await
     }
 
     /// Begins a worker that runs this store's jobs on `scheduler`.
@@ -330,7 +298,7 @@ impl Store {
             (edit, Err(error)) if error.is_invalid() || error.is_about_a_row() => {
                 let changes = Changeset::single(edit);
                 // Boxed, or this rare path would make the future of every edit large.
-                Ok(Box::pin(changes.commit(&self.database)).await?.replies[0])
+                Ok(Box::pin(changes.commit(&self.database)).await?[0])
             }
             (_, reply) => reply,
         }

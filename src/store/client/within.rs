@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use super::edit::{Change, Edit};
-use super::write::{Changeset, insert_alone};
+use super::changeset::Changeset;
+use super::edit::{Action, Edit};
+use super::write::Writer;
 use crate::Schedule;
-use crate::store::db::{AppConnection, Database};
+use crate::store::backend::{AppConnection, Database};
 use crate::store::{StoreError, StoredJob};
 
 /// A transaction that [`Store::within`](super::Store::within) can join: a [`sqlx::Transaction`],
@@ -71,14 +72,14 @@ pub struct Within<'a> {
 impl Within<'_> {
     /// Like [`Store::upsert`](super::Store::upsert).
     pub async fn upsert(&mut self, job: StoredJob) -> Result<(), StoreError> {
-        self.edit(Edit::of_job(job, Change::Upsert)?)
+        self.edit(Edit::of_job(job, Action::Upsert)?)
             .await
             .map(drop)
     }
 
     /// Like [`Store::insert`](super::Store::insert).
     pub async fn insert(&mut self, job: StoredJob) -> Result<bool, StoreError> {
-        self.edit(Edit::of_job(job, Change::Insert)?).await
+        self.edit(Edit::of_job(job, Action::Insert)?).await
     }
 
     /// Like [`Store::upsert_many`](super::Store::upsert_many).
@@ -116,36 +117,35 @@ impl Within<'_> {
         name: impl AsRef<str>,
         enabled: bool,
     ) -> Result<bool, StoreError> {
-        let edit = Edit::new(name.as_ref(), Change::SetEnabled(enabled))?;
+        let edit = Edit::new(name.as_ref(), Action::SetEnabled(enabled))?;
         self.edit(edit).await
     }
 
     /// Like [`Store::run_now`](super::Store::run_now).
     pub async fn run_now(&mut self, name: impl AsRef<str>) -> Result<bool, StoreError> {
-        self.edit(Edit::new(name.as_ref(), Change::RunNow)?).await
+        self.edit(Edit::new(name.as_ref(), Action::RunNow)?).await
     }
 
     /// Like [`Store::retry`](super::Store::retry).
     pub async fn retry(&mut self, name: impl AsRef<str>) -> Result<bool, StoreError> {
-        self.edit(Edit::new(name.as_ref(), Change::Retry)?).await
+        self.edit(Edit::new(name.as_ref(), Action::Retry)?).await
     }
 
     /// Like [`Store::abort`](super::Store::abort).
     pub async fn abort(&mut self, name: impl AsRef<str>) -> Result<bool, StoreError> {
-        self.edit(Edit::new(name.as_ref(), Change::Abort)?).await
+        self.edit(Edit::new(name.as_ref(), Action::Abort)?).await
     }
 
     /// Like [`Store::remove`](super::Store::remove).
     pub async fn remove(&mut self, name: impl AsRef<str>) -> Result<bool, StoreError> {
-        self.edit(Edit::new(name.as_ref(), Change::Remove)?).await
+        self.edit(Edit::new(name.as_ref(), Action::Remove)?).await
     }
 
     async fn edit(&mut self, edit: Edit) -> Result<bool, StoreError> {
-        if let Some(row) = edit.as_lone_insert(self.database.estimated_time())? {
-            let mut tx = self.database.join(&mut self.connection)?;
-            if insert_alone(&mut tx, &row, None).await?.replies == [true] {
-                self.database.expect_commit();
-                return Ok(true);
+        if edit.writes_plain_job() {
+            let mut session = self.database.join(&mut self.connection)?;
+            if edit.insert_alone(&mut session).await?.is_some() {
+                return session.commit().await.map(|()| true);
             }
         }
         Ok(self.write(Changeset::single(edit)).await? == [true])
@@ -153,12 +153,16 @@ impl Within<'_> {
 
     async fn write(&mut self, changes: Changeset) -> Result<Vec<bool>, StoreError> {
         // Nothing here can undo a write, so any refusal has to come before the first.
-        changes.check(self.database.estimated_time())?;
-        let mut tx = self.database.join(&mut self.connection)?;
-        tx.prepare_to_edit().await?;
-        let written = changes.write(&mut tx).await?;
-        self.database.expect_commit();
-        Ok(written.replies)
+        changes.check(self.database.now())?;
+        let mut session = self.database.join(&mut self.connection)?;
+        session.prepare().await?;
+        let mut writer = Writer::new(&session);
+        let replies = match changes.is_unchanged(&mut session, &mut writer).await? {
+            true => vec![true],
+            false => changes.write(&mut session, &mut writer).await?,
+        };
+        // Workers are not woken, since the application has yet to commit. Their polls find the jobs.
+        session.commit().await.map(|()| replies)
     }
 }
 

@@ -1,17 +1,17 @@
-//! Writing edits, in a transaction of the store's or in the application's.
+//! Storing edits: lock the jobs, read them, let each edit change its job, and write what changed.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::batcher::{Request, batch_len};
-use super::edit::{Change, Draft, Edit};
-use crate::store::db::{Access, Database, Tx};
-use crate::store::error::{Result, StoreError};
-use crate::store::job::check_name;
+use super::batcher::Request;
+use super::edit::{Action, Draft, Edit, Times, next_write_order};
+use crate::store::backend::columns::Args;
+use crate::store::backend::queue::{self, Wakeups};
+use crate::store::backend::{Begin, Database, Rows, Session};
+use crate::store::error::Result;
 use crate::store::micros::Micros;
-use crate::store::row::Row;
-use crate::store::{StoredJob, random};
+use crate::store::model::Job;
+use crate::store::tables::{self, Change, Stored};
 
 /// Workers find a job that is due later than this by their polls, and need not be woken.
 const SOON: Duration = Duration::from_millis(500);
@@ -20,120 +20,269 @@ const SOON: Duration = Duration::from_millis(500);
 /// made alone, so that only the job in question waits on.
 const SHARED_LOCK_WAIT: Duration = Duration::from_millis(50);
 
-/// How often a transaction is begun that keeps colliding with other clients'.
-const TRIES: u32 = 4;
+/// The edits of one job that are still to be made: their positions among all the edits, in order.
+type Positions<'a> = &'a [usize];
 
-/// The most rows that are read at once. Each may have a megabyte of arguments.
-const MAX_READ: usize = 256;
-
-/// Edits that take effect together or not at all.
-pub(super) struct Changeset {
-    /// In the order of their names, in which all clients lock rows. No name comes twice.
-    edits: Vec<Edit>,
-    /// The set whose other members retire.
-    set: Option<Arc<str>>,
-}
-
-/// What writing some edits has come to.
-#[derive(Default)]
-pub(super) struct Written {
-    /// What each edit's call returns.
-    pub(super) replies: Vec<bool>,
+/// Makes one call's edits, or those of several calls that share a commit, in one transaction.
+pub(super) struct Writer<'a> {
+    began: Micros,
+    /// A job that exists is edited only if this holds for it, once it is locked.
+    pub(super) condition: &'a (dyn Fn(&Job, Micros) -> bool + Sync),
+    /// Whether to insert jobs without first looking whether they exist. Either way is right.
+    pub(super) expects_new_jobs: bool,
     /// A worker has something to do before its next poll.
     is_urgent: bool,
 }
 
-impl Changeset {
-    pub(super) fn single(edit: Edit) -> Changeset {
-        Changeset {
-            edits: vec![edit],
-            set: None,
+impl Writer<'_> {
+    pub(super) fn new(session: &Session<'_>) -> Self {
+        Writer {
+            began: session.now(),
+            condition: &|_, _| true,
+            expects_new_jobs: false,
+            is_urgent: false,
         }
     }
 
-    /// Of the jobs that share a name, only the last is kept.
-    pub(super) fn upserts(jobs: impl IntoIterator<Item = StoredJob>) -> Result<Changeset> {
-        let mut edits = sorted(jobs, |job| Edit::of_job(job, Change::Upsert))?;
-        edits.dedup_by(|later, earlier| {
-            let is_same = later.name == earlier.name;
-            if is_same {
-                std::mem::swap(later, earlier);
-            }
-            is_same
-        });
-        Ok(Changeset { edits, set: None })
+    fn times(&self, session: &Session<'_>) -> Times {
+        let (began, now) = (self.began, session.now());
+        Times { began, now }
     }
 
-    pub(super) fn declaration(
-        set: &str,
-        jobs: impl IntoIterator<Item = StoredJob>,
-    ) -> Result<Changeset> {
-        check_name("set", set)?;
-        let set = Arc::<str>::from(set);
-        let declare = |job| Edit::of_job(job, |job| Change::Declare(job, Arc::clone(&set)));
-        let edits = sorted(jobs, declare)?;
-        if let Some(pair) = edits.windows(2).find(|pair| pair[0].name == pair[1].name) {
-            let why = format!(
-                "job {:?} is declared twice in the set {set:?}",
-                pair[0].name
+    /// Returns what each edit's call returns. The edits of one job are made in the order given.
+    pub(super) async fn write(
+        &mut self,
+        session: &mut Session<'_>,
+        edits: &[Edit],
+    ) -> Result<Vec<bool>> {
+        // All clients lock jobs in the order of their names, so that they do not deadlock.
+        let mut order = Vec::from_iter(0..edits.len());
+        order.sort_by_key(|&at| &edits[at].name);
+        let mut pending = Vec::from_iter(order.chunk_by(|&a, &b| edits[a].name == edits[b].name));
+        let mut replies = vec![false; edits.len()];
+        if self.expects_new_jobs {
+            let new;
+            (new, pending) = pending
+                .into_iter()
+                .partition(|job| edits[job[0]].new_job().is_some());
+            pending.extend(
+                self.insert(session, edits, new, false, &mut replies)
+                    .await?,
             );
-            return Err(StoreError::invalid(why));
         }
-        let set = Some(set);
-        Ok(Changeset { edits, set })
+        // A job comes round again if another client has created it, or a worker has written it,
+        // between two of these statements. It is locked by then, so that happens once at most.
+        let mut is_repeat = false;
+        while !pending.is_empty() {
+            pending.sort_by_key(|job| &edits[job[0]].name);
+            let names = Rows::list(pending.iter().map(|job| &edits[job[0]].name));
+            let lock = "SELECT key FROM tickwheel.definitions INDEXED BY tickwheel.definitions_name
+                        WHERE name IN ($list) ORDER BY name FOR UPDATE";
+            let keys: Vec<i64> = session.run_on(lock, &[], &names).await?.column()?;
+            let stored = tables::read_by_key(session, &keys).await?;
+            let stored = with_comparable_args(session, stored, edits).await?;
+
+            let (mut absent, mut changes, times) = (Vec::new(), Vec::new(), self.times(session));
+            for job in pending {
+                match stored.get(&edits[job[0]].name) {
+                    None => absent.push(job),
+                    Some(old) if !(self.condition)(&old.job, times.now) => replies[job[0]] = false,
+                    Some(old) => {
+                        let change = apply(edits, job, old, times, &mut replies)?;
+                        changes.extend(change.map(|change| (job, change)));
+                    }
+                }
+            }
+            pending = self.update(session, changes).await?;
+            pending.extend(
+                self.insert(session, edits, absent, is_repeat, &mut replies)
+                    .await?,
+            );
+            is_repeat = true;
+        }
+        Ok(replies)
     }
 
-    /// Fails if writing would refuse one of the jobs.
-    pub(super) fn check(&self, now: Micros) -> Result<()> {
-        let mut edits = self.edits.iter();
-        edits.try_for_each(|edit| edit.apply(&mut Draft::default(), now).map(drop))
+    /// Adds jobs that are taken not to exist, each as the first of its edits that creates it makes
+    /// it. Returns the edits that follow those, and all the edits of jobs that do exist.
+    async fn insert<'p>(
+        &mut self,
+        session: &mut Session<'_>,
+        edits: &[Edit],
+        jobs: Vec<Positions<'p>>,
+        is_repeat: bool,
+        replies: &mut [bool],
+    ) -> Result<Vec<Positions<'p>>> {
+        let (mut new, times) = (Vec::with_capacity(jobs.len()), self.times(session));
+        for positions in jobs {
+            let mut draft = Draft::default();
+            for (made, &at) in (1..).zip(positions) {
+                replies[at] = edits[at].apply(&mut draft, times)?;
+                if let Some((mut job, args)) = draft.job.take().zip(draft.args) {
+                    // It may have been the key that was taken the first time, and not the name.
+                    if is_repeat {
+                        job.key = next_write_order();
+                    }
+                    new.push((job, args, positions, made));
+                    break;
+                }
+            }
+        }
+        let rows = Vec::from_iter(new.iter().map(|(job, args, ..)| (job, *args)));
+        let taken = HashSet::<i64>::from_iter(queue::insert(session, &rows, None).await?);
+        let (mut left, mut wakeups) = (Vec::new(), Wakeups::default());
+        for (job, _, positions, made) in &new {
+            if taken.contains(&job.key) {
+                left.push(*positions);
+                continue;
+            }
+            left.extend((*made < positions.len()).then_some(&positions[*made..]));
+            wakeups.add_for(job, None, times.now);
+            self.is_urgent |= is_urgent(job, times.now);
+        }
+        queue::wake(session, &wakeups).await?;
+        Ok(left)
     }
 
-    /// Writes the edits in a transaction of their own.
-    pub(super) async fn commit(&self, database: &Database) -> Result<Written> {
-        let mut tries_left = TRIES;
-        loop {
-            let mut tx = database.begin(Access::Write).await?;
-            tx.may_lose_races = tries_left == TRIES;
-            tries_left -= 1;
-            match self.write(&mut tx).await {
-                // Rows that do not exist yet cannot be locked in order.
-                Err(error) if error.is_lost_race() && tries_left > 0 => {}
-                written => return written?.commit(tx, database).await,
+    /// Locks the jobs' rows in the queue, and writes the changes. Returns the edits of those jobs
+    /// that a worker has written since they were read.
+    async fn update<'p>(
+        &mut self,
+        session: &mut Session<'_>,
+        changes: Vec<(Positions<'p>, Change<'_>)>,
+    ) -> Result<Vec<Positions<'p>>> {
+        let lock = "SELECT key, revision FROM tickwheel.queue INDEXED BY tickwheel.queue_pkey
+                    WHERE key IN ($list) FOR UPDATE";
+        let keys = Rows::list(changes.iter().map(|(_, change)| change.new.key));
+        let locked = session.run_on(lock, &[], &keys).await?;
+        let revisions: HashMap<i64, i64> = locked.read(|row| Ok((row.take()?, row.take()?)))?;
+        let (mut outdated, mut current, now) = (Vec::new(), Vec::new(), session.now());
+        for (positions, change) in changes {
+            if revisions.get(&change.new.key).copied() == change.old.revision {
+                self.is_urgent |= is_urgent(&change.new, now);
+                current.push(change);
+            } else {
+                outdated.push(positions);
             }
         }
+        tables::save(session, &current).await?;
+        Ok(outdated)
     }
 
-    pub(super) async fn write(&self, tx: &mut Tx<'_>) -> Result<Written> {
-        let mut retirements = Vec::new();
-        if let Some(set) = &self.set {
-            for name in tx.lock_set(set).await? {
-                let place = self.edits.binary_search_by(|edit| edit.name.cmp(&name));
-                let change = Change::Retire(Arc::clone(set));
-                retirements.extend(place.is_err().then_some(Edit { name, change }));
+    /// Whether the edits would leave every job as it is. It takes no lock. No name may come twice.
+    pub(super) async fn changes_nothing(
+        &mut self,
+        session: &mut Session<'_>,
+        edits: &[Edit],
+    ) -> Result<bool> {
+        let names = Vec::from_iter(edits.iter().map(|edit| edit.name.as_str()));
+        let stored = tables::read_by_name(session, &names).await?;
+        self.expects_new_jobs = stored.is_empty();
+        let stored = with_comparable_args(session, stored, edits).await?;
+        let (mut replies, times) = (vec![false; edits.len()], self.times(session));
+        for (at, edit) in edits.iter().enumerate() {
+            match stored.get(&edit.name) {
+                Some(old) if apply(edits, &[at], old, times, &mut replies)?.is_none() => {}
+                _ => return Ok(false),
             }
         }
-        let mut all = Written::default();
-        for mut edits in [&self.edits[..], &retirements[..]] {
-            while let Some(batch) = edits.split_off(..batch_len(edits.iter()))
-                && !batch.is_empty()
-            {
-                let written = write_batch(tx, batch, true).await?;
-                all.replies.extend(written.replies);
-                all.is_urgent |= written.is_urgent;
-            }
+        Ok(true)
+    }
+
+    pub(super) async fn commit(self, session: Session<'_>, database: &Database) -> Result<()> {
+        session.commit().await?;
+        if self.is_urgent {
+            database.wake();
         }
-        Ok(all)
+        Ok(())
     }
 }
 
-fn sorted(
-    jobs: impl IntoIterator<Item = StoredJob>,
-    edit: impl Fn(StoredJob) -> Result<Edit>,
-) -> Result<Vec<Edit>> {
-    let mut edits = Result::<Vec<_>>::from_iter(jobs.into_iter().map(edit))?;
-    edits.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(edits)
+/// What the edits at `positions` make of a job, or `None` if they leave it as it is.
+fn apply<'a>(
+    edits: &'a [Edit],
+    positions: Positions<'_>,
+    old: &'a Stored,
+    times: Times,
+    replies: &mut [bool],
+) -> Result<Option<Change<'a>>> {
+    let mut draft = Draft {
+        job: Some(old.job.clone()),
+        ..Draft::default()
+    };
+    for &at in positions {
+        replies[at] = edits[at].apply(&mut draft, times)?;
+    }
+    let args = (draft.args).filter(|&new| !matches!(&old.args, Args::Loaded(old) if old == new));
+    let (new, entries) = (
+        draft.job.expect("even a removal leaves the job"),
+        draft.entries,
+    );
+    Ok((args.is_some() || new != old.job).then_some(Change {
+        old,
+        new,
+        args,
+        entries,
+    }))
+}
+
+/// The jobs by name, with their long arguments loaded wherever an edit may be writing the same ones
+/// again. Arguments of another length have changed, so this loads no more than the edits hold.
+async fn with_comparable_args(
+    session: &mut Session<'_>,
+    mut stored: Vec<Stored>,
+    edits: &[Edit],
+) -> Result<HashMap<String, Stored>> {
+    if stored
+        .iter()
+        .any(|old| matches!(old.args, Args::Long { .. }))
+    {
+        let written = edits
+            .iter()
+            .filter_map(|edit| Some((&*edit.name, edit.new_job()?.args.len())));
+        let written = HashSet::<(&str, usize)>::from_iter(written);
+        let keys = Vec::from_iter(stored.iter().filter_map(|old| match old.args {
+            Args::Long { bytes } if written.contains(&(&old.job.name, bytes)) => Some(old.job.key),
+            _ => None,
+        }));
+        let mut loaded = tables::load_args(session, &keys).await?;
+        for old in &mut stored {
+            if let Some(json) = loaded.remove(&old.job.key) {
+                old.args = Args::Loaded(json);
+            }
+        }
+    }
+    Ok(stored
+        .into_iter()
+        .map(|old| (old.job.name.clone(), old))
+        .collect())
+}
+
+fn is_urgent(job: &Job, now: Micros) -> bool {
+    job.is_claimable() && job.progress.due_at <= Some(now + SOON)
+}
+
+impl Edit {
+    /// Whether it writes a job with neither a group nor a priority, which needs no wake-up.
+    pub(super) fn writes_plain_job(&self) -> bool {
+        let definition = self.new_job().map(|job| &job.definition);
+        definition.is_some_and(|it| it.group.is_empty() && it.priority == 0)
+    }
+
+    /// The usual edit adds a plain job, and this does so in one round trip. Returns whether a worker
+    /// should be woken for it.
+    ///
+    /// It returns `None`, and has changed nothing, if the name is taken. It also does if the server's
+    /// clock is not what it was taken to be, since no `BEGIN` has read that.
+    pub(super) async fn insert_alone(&self, session: &mut Session<'_>) -> Result<Option<bool>> {
+        let (mut draft, now) = (Draft::default(), session.now());
+        self.apply(&mut draft, Times { began: now, now })?;
+        let Some((job, args)) = draft.job.as_ref().zip(draft.args) else {
+            return Ok(None);
+        };
+        let taken = queue::insert(session, &[(job, args)], Some(now)).await?;
+        Ok(taken.is_empty().then(|| is_urgent(job, now)))
+    }
 }
 
 /// Single edits from any number of callers, which share a commit.
@@ -141,182 +290,35 @@ impl Request for Edit {
     type Reply = bool;
 
     fn bytes(&self) -> usize {
-        match &self.change {
-            Change::Upsert(job) | Change::Insert(job) | Change::Declare(job, _) => {
-                let job = &job.definition;
-                job.args.len() + job.schedule.len() + job.metadata.as_ref().map_or(0, String::len)
+        match (self.new_job(), &self.action) {
+            (Some(job), _) => {
+                let metadata = job.definition.metadata.as_ref();
+                job.args.len() + job.definition.schedule.len() + metadata.map_or(0, String::len)
             }
-            Change::Reschedule(schedule) => schedule.len(),
-            _ => 0,
+            (None, Action::Reschedule(schedule)) => schedule.len(),
+            (None, _) => 0,
         }
     }
 
     async fn serve(database: &Database, batch: &[Edit]) -> Result<Vec<bool>> {
-        let mut may_be_new = true;
-        if let [edit] = batch
-            && let Some(row) = edit.as_lone_insert(database.estimated_time())?
-            && let Some(mut tx) = database.begin_implicit().await?
-        {
-            may_be_new = false;
-            let written = insert_alone(&mut tx, &row, Some(SHARED_LOCK_WAIT)).await?;
-            let written = written.commit(tx, database).await?;
-            if written.replies == [true] {
-                return Ok(written.replies);
+        let begin = Begin::WRITE.lock_wait(SHARED_LOCK_WAIT);
+        let is_lone = matches!(batch, [edit] if edit.writes_plain_job());
+        if is_lone {
+            let mut session = database.begin(begin.autocommit()).await?;
+            let inserted = batch[0].insert_alone(&mut session).await?;
+            session.commit().await?;
+            if let Some(is_urgent) = inserted {
+                if is_urgent {
+                    database.wake();
+                }
+                return Ok(vec![true]);
             }
         }
-        let mut tx = database.begin_impatient(SHARED_LOCK_WAIT).await?;
-        let written = write_batch(&mut tx, batch, may_be_new).await?;
-        Ok(written.commit(tx, database).await?.replies)
-    }
-}
-
-/// A new job that needs no row but its own, and the time that it was worked out for.
-pub(super) struct LoneInsert(Row, Micros);
-
-impl Edit {
-    /// The row that this edit makes if its job is new, provided that one statement can write it.
-    pub(super) fn as_lone_insert(&self, now: Micros) -> Result<Option<LoneInsert>> {
-        let mut draft = Draft::default();
-        self.apply(&mut draft, now)?;
-        let row = draft.row.filter(Tx::is_one_row);
-        Ok(row.map(|row| LoneInsert(row, now)))
-    }
-}
-
-/// The usual edit adds a job, and this does so in one round trip. It replies `false`, and has
-/// changed nothing, if the name is taken or the time was badly estimated.
-pub(super) async fn insert_alone(
-    tx: &mut Tx<'_>,
-    LoneInsert(row, now): &LoneInsert,
-    lock_wait: Option<Duration>,
-) -> Result<Written> {
-    let is_inserted = tx.insert_one_row(row, *now, lock_wait).await?;
-    Ok(Written {
-        replies: vec![is_inserted],
-        is_urgent: is_inserted && is_urgent(row, *now),
-    })
-}
-
-fn is_urgent(row: &Row, now: Micros) -> bool {
-    let is_due_soon = row.progress.due_at.is_some_and(|due| due <= now + SOON);
-    (row.enabled && is_due_soon) || row.progress.aborting
-}
-
-/// Writes edits in any order. Those of one job are made in the order in which they are given.
-async fn write_batch(tx: &mut Tx<'_>, edits: &[Edit], may_be_new: bool) -> Result<Written> {
-    let mut order = Vec::from_iter(0..edits.len());
-    order.sort_by_key(|&index| &edits[index].name);
-    let mut batch = Batch {
-        edits,
-        written: Written {
-            replies: vec![false; edits.len()],
-            is_urgent: false,
-        },
-    };
-    let mut jobs = Vec::from_iter(order.chunk_by(|&a, &b| edits[a].name == edits[b].name));
-    if may_be_new {
-        jobs = batch.insert_new(tx, &jobs).await?;
-    }
-    for jobs in jobs.chunks(MAX_READ) {
-        let mut jobs = jobs.to_vec();
-        // A job that is not there cannot be locked, so another client may just have created it.
-        while !jobs.is_empty() {
-            jobs = batch.lock_and_write(tx, &jobs).await?;
-        }
-    }
-    Ok(batch.written)
-}
-
-struct Batch<'a> {
-    edits: &'a [Edit],
-    written: Written,
-}
-
-/// The positions of one job's edits.
-type Job<'a> = &'a [usize];
-
-impl<'a> Batch<'a> {
-    fn name(&self, job: Job<'_>) -> &'a str {
-        &self.edits[job[0]].name
-    }
-
-    fn draft(&mut self, job: Job<'_>, row: Option<Row>, now: Micros) -> Result<Draft> {
-        let mut draft = Draft {
-            row,
-            ..Draft::default()
-        };
-        for &index in job {
-            self.written.replies[index] = self.edits[index].apply(&mut draft, now)?;
-        }
-        self.written.is_urgent |= draft.row.as_ref().is_some_and(|row| is_urgent(row, now));
-        Ok(draft)
-    }
-
-    /// Inserts the jobs whose names are free, with no look first. Returns the others.
-    async fn insert_new<'j>(&mut self, tx: &mut Tx<'_>, jobs: &[Job<'j>]) -> Result<Vec<Job<'j>>> {
-        let now = tx.start_time();
-        let mut rows = Vec::with_capacity(jobs.len());
-        for job in jobs {
-            let draft = self.draft(job, None, now)?;
-            rows.push(draft.row.filter(|_| draft.entries.is_empty()));
-        }
-        let new = Vec::from_iter(rows.iter().flatten());
-        let taken = tx.insert_jobs(&new, now).await?;
-        let is_left = |row: &Option<Row>| row.as_ref().is_none_or(|row| taken.contains(&row.name));
-        let left = jobs.iter().zip(&rows).filter(|(_, row)| is_left(row));
-        Ok(left.map(|(&job, _)| job).collect())
-    }
-
-    /// Returns the jobs that another client has created since they were looked for.
-    async fn lock_and_write<'j>(
-        &mut self,
-        tx: &mut Tx<'_>,
-        jobs: &[Job<'j>],
-    ) -> Result<Vec<Job<'j>>> {
-        let names = Vec::from_iter(jobs.iter().map(|job| self.name(job)));
-        let mut locked = tx.lock_jobs(&names).await?;
-        locked.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        let now = tx.now().await?;
-        let mut drafts = Vec::with_capacity(jobs.len());
-        for (job, name) in jobs.iter().zip(names) {
-            let place = locked.binary_search_by(|row| row.name.as_str().cmp(name));
-            let old = place.ok().map(|place| &locked[place]);
-            drafts.push((name, old, self.draft(job, old.cloned(), now)?));
-        }
-
-        let (mut new, mut changed, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
-        for (name, old, draft) in &drafts {
-            match (*old, &draft.row) {
-                (None, Some(row)) => new.push(row),
-                (Some(old), Some(row)) if old != row => changed.push((old, row)),
-                (Some(_), None) => deleted.push(*name),
-                _ => {}
-            }
-        }
-        let taken: HashSet<String> = tx.insert_jobs(&new, now).await?;
-        tx.update_jobs(&changed, random(), now).await?;
-        tx.delete_jobs(&deleted).await?;
-
-        let (mut forgotten, mut entries) = (Vec::new(), Vec::new());
-        for (name, _, draft) in drafts.into_iter().filter(|job| !taken.contains(job.0)) {
-            forgotten.extend(draft.drops_history.then_some(name));
-            entries.extend(draft.entries);
-        }
-        tx.delete_history(&forgotten).await?;
-        // The job's worker trims the history at its next attempt.
-        tx.add_history(&entries, i64::MAX).await?;
-        let is_taken = |job: &Job<'_>| taken.contains(self.name(job));
-        Ok(jobs.iter().copied().filter(is_taken).collect())
-    }
-}
-
-impl Written {
-    async fn commit(self, tx: Tx<'_>, database: &Database) -> Result<Written> {
-        tx.commit().await?;
-        // On paused time, workers hardly poll.
-        if self.is_urgent || database.has_virtual_clock() {
-            database.wake();
-        }
-        Ok(self)
+        let mut session = database.begin(begin).await?;
+        let mut writer = Writer::new(&session);
+        writer.expects_new_jobs = !is_lone;
+        let replies = writer.write(&mut session, batch).await?;
+        writer.commit(session, database).await?;
+        Ok(replies)
     }
 }

@@ -1,19 +1,26 @@
-//! One claim's attempt on the scheduler, which never outlasts its lease.
+//! One claim's attempt on the scheduler, which is polled only while the worker's lease is good.
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::clock::Moment;
+use super::claims::{Claimed, End};
 use super::handler::{Call, Kept};
-use super::{INSIDE, Setup};
-use crate::job::AttemptResult;
+use super::lease::{Lease, Moment};
+use super::{Context, INSIDE};
+use crate::job::{AttemptHandle, AttemptInfo, AttemptResult, Reservation};
+use crate::schedule::Exit;
 use crate::sync::Mutex;
 use crate::unwind::drop_contained;
 use crate::{JobOutput, Outcome, Run};
+
+/// An attempt that ends this soon after it was spawned shows that more can be claimed ahead.
+const PROMPT: Duration = Duration::from_millis(100);
+
+pub(super) const MISSED_WINDOW: &str = "they miss the starts that their group's rate allows, as the database is too slow or too far away";
 
 /// A handler with its arguments, whose destructor may panic.
 pub(super) struct Bound(Option<Call>);
@@ -30,109 +37,134 @@ impl Drop for Bound {
     }
 }
 
-/// What the worker and the running job share.
-#[derive(Clone)]
-pub(super) struct Attempt(Arc<Mutex<State>>);
+/// A claim that is ready for the scheduler.
+pub(super) struct Runnable {
+    pub(super) context: Arc<Context>,
+    pub(super) lease: Arc<Lease>,
+    pub(super) claimed: Box<Claimed>,
+    pub(super) info: AttemptInfo,
+    pub(super) bound: Bound,
+    /// The end of the window that its group's rate allows, if it has one.
+    pub(super) last_start: Option<Instant>,
+    /// A permit that is being held for it.
+    pub(super) reservation: Option<Reservation>,
+}
 
-struct State {
-    /// From then on another worker may have the job.
-    good_until: Moment,
-    /// The end of the window that its group's rate allows.
-    last_start: Option<Instant>,
-    started: Option<Instant>,
+/// An attempt that has started and ended.
+pub(super) struct Attempted {
+    pub(super) started: Instant,
+    pub(super) ended: Instant,
+    pub(super) outcome: Outcome,
+    pub(super) exit: Exit,
     /// Set if the handler has succeeded.
-    value: Option<Kept>,
-    /// `good_until` has come. No renewal undoes that.
-    has_lapsed: bool,
+    pub(super) value: Option<Kept>,
 }
 
-impl State {
-    fn check_lease(&mut self, now: Moment) -> bool {
-        self.has_lapsed |= now.has_reached(self.good_until);
-        !self.has_lapsed
-    }
+/// What the attempt's future leaves for the report of its end, which comes even if it is dropped.
+struct Report {
+    context: Arc<Context>,
+    lease: Arc<Lease>,
+    spawned: Instant,
+    started: Mutex<Option<(Instant, Option<Kept>)>>,
 }
 
-impl Attempt {
-    pub(super) fn new(good_until: Moment, last_start: Option<Instant>) -> Attempt {
-        Attempt(Arc::new(Mutex::new(State {
-            good_until,
-            last_start,
-            started: None,
-            value: None,
-            has_lapsed: false,
-        })))
-    }
-
-    /// When the handler was called, if it was.
-    pub(super) fn started(&self) -> Option<Instant> {
-        self.0.lock().started
-    }
-
-    pub(super) fn good_until(&self) -> Moment {
-        self.0.lock().good_until
-    }
-
-    /// Whether the lease is still good.
-    pub(super) fn check_lease(&self, now: Moment) -> bool {
-        self.0.lock().check_lease(now)
-    }
-
-    pub(super) fn extend(&self, good_until: Moment, now: Moment) {
-        let mut state = self.0.lock();
-        if state.check_lease(now) {
-            state.good_until = good_until;
+impl Runnable {
+    pub(super) fn spawn(mut self) -> AttemptHandle {
+        // The reserved permit goes to whichever job is first in the queue, so this one has to be.
+        if self.reservation.is_some() {
+            self.info.priority = i16::MAX;
         }
+        let report = Arc::new(Report {
+            context: self.context,
+            lease: self.lease,
+            spawned: Instant::now(),
+            started: Mutex::new(None),
+        });
+        let (for_start, for_end) = (Arc::clone(&report), Arc::clone(&report));
+        let (bound, claimed, last_start) = (self.bound, self.claimed, self.last_start);
+        let start =
+            move |run| INSIDE.scope(for_start.context.id, for_start.run(bound, run, last_start));
+        let on_end = move |result| for_end.end(claimed, result);
+        let handle = report
+            .context
+            .setup
+            .scheduler
+            .spawn_attempt(self.info, start, on_end);
+        drop(self.reservation);
+        handle
     }
+}
 
-    pub(super) fn has_lapsed(&self) -> bool {
-        self.0.lock().has_lapsed
-    }
-
-    pub(super) fn take_value(&self) -> Option<Kept> {
-        self.0.lock().value.take()
-    }
-
-    /// Notes the start, unless it is too late for one.
-    fn start(&self, now: Moment) -> bool {
-        let mut state = self.0.lock();
-        let may_start =
-            state.check_lease(now) && state.last_start.is_none_or(|last| now.steady <= last);
-        state.started = may_start.then_some(now.steady);
-        may_start
-    }
-
-    pub(super) fn run(
-        self,
+impl Report {
+    async fn run(
+        self: Arc<Self>,
         mut bound: Bound,
         run: Run,
-        setup: Arc<Setup>,
-    ) -> impl Future<Output = AttemptResult> {
-        INSIDE.scope(setup.id, async move {
-            let now = || Moment::now(&setup.database);
-            let Some(call) = bound.0.take_if(|_| self.start(now())) else {
-                return Outcome::Aborted.into();
-            };
-            setup.starts.fetch_add(1, Relaxed);
-            let mut handler = call(run.clone());
-            let mut is_first = true;
-            let result = poll_fn(|cx| {
-                // Before each step, so that a process that wakes from a freeze takes none. The
-                // driver aborts a handler that is not woken.
-                match std::mem::take(&mut is_first) || self.check_lease(now()) {
+        last_start: Option<Instant>,
+    ) -> AttemptResult {
+        let (context, database) = (&self.context, self.context.database());
+        let now = Moment::now(database);
+        // If it is too late, the claim is handed back as if it had never had its permit.
+        if last_start.is_some_and(|last| now.steady > last) {
+            context.monitor.on_late_claim(self.spawned, MISSED_WINDOW);
+            return Outcome::Aborted.into();
+        }
+        let Some(call) = bound.0.take_if(|_| self.lease.is_good(now)) else {
+            return Outcome::Aborted.into();
+        };
+        *self.started.lock() = Some((now.steady, None));
+        context.claims.on_wait_over();
+        context.monitor.on_start();
+
+        let (mut handler, mut is_first) = (call(run.clone()), true);
+        let output = loop {
+            // The lease is checked before each step, so that a process that wakes from a freeze
+            // takes none. The heartbeat aborts a handler that is not woken.
+            let until_in_doubt = poll_fn(|cx| {
+                match std::mem::take(&mut is_first) || self.lease.is_good(Moment::now(database)) {
                     true => handler.as_mut().poll(cx).map(Some),
                     false => Poll::Ready(None),
                 }
             });
-            let Some(result) = result.await else {
-                return Outcome::Aborted.into();
-            };
-            let result = result_of(result.map(|value| self.0.lock().value = Some(value)));
-            match run.is_stopping() && setup.is_stopping() {
-                true => result.during_shutdown(),
-                false => result,
+            match until_in_doubt.await {
+                Some(output) => break output,
+                // Boxed, or this rare wait would make every attempt's future larger.
+                None if Box::pin(self.lease.confirm(database)).await => {}
+                None => return Outcome::Aborted.into(),
             }
-        })
+        };
+        let result =
+            result_of(output.map(|value| *self.started.lock() = Some((now.steady, Some(value)))));
+        match run.is_stopping() && context.is_stopping() {
+            true => result.during_shutdown(),
+            false => result,
+        }
+    }
+
+    /// The scheduler is done with the attempt. `result` is `None` if it never had a permit.
+    fn end(&self, claimed: Box<Claimed>, result: Option<AttemptResult>) {
+        let claims = &self.context.claims;
+        let Some(((started, value), result)) = self.started.lock().take().zip(result) else {
+            claims.on_wait_over();
+            return claims.on_end(claimed, End::Unstarted, false);
+        };
+        let exit = match result.outcome == Outcome::Aborted && self.lease.is_lost() {
+            true => Exit::Crashed,
+            false => result.exit(),
+        };
+        let (ended, outcome) = (Instant::now(), result.outcome);
+        let attempted = Attempted {
+            started,
+            ended,
+            outcome,
+            exit,
+            value,
+        };
+        claims.on_end(
+            claimed,
+            End::Attempted(attempted),
+            ended <= self.spawned + PROMPT,
+        );
     }
 }
 

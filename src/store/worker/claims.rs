@@ -1,421 +1,293 @@
-//! The jobs that a worker holds, from their claim until their attempt ends.
+//! The jobs that a worker holds, from their claim until their result is written.
+//!
+//! The claim loop adds them, the scheduler reports their ends, and the complete loop takes those and
+//! then lets the claims go.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use tokio::sync::mpsc::UnboundedSender;
-use tokio::time::Instant;
+use tokio::sync::Notify;
 
-use super::attempt::{Attempt, Bound};
-use super::clock::{Moment, Reading};
-use super::results::{Attempted, Ended};
-use super::{DAY, POLL, Setup};
-use crate::job::{AttemptHandle, AttemptInfo, AttemptResult};
-use crate::store::db::Standing;
-use crate::store::micros::Micros;
-use crate::store::row::{Claim, Row};
-use crate::store::timing::Timing;
+use super::MAX_BATCH;
+use super::attempt::{Attempted, Runnable};
+use crate::job::AttemptHandle;
+use crate::store::model::{Job, Timing, Undo};
+use crate::sync::Mutex;
 
-/// A job as it was claimed, but for its arguments.
-pub(super) struct Lease {
-    pub(super) row: Row,
-    pub(super) timing: Timing,
-    pub(super) claim: Claim,
+/// The most claims held at once, which bounds a worker on a scheduler with no limit.
+const MAX_HELD: usize = 10_000;
+
+/// A job's key and the id of the claim on it. A job can be claimed again before the worker has
+/// learnt that its last result was written, so the key alone would not do.
+pub(super) type ClaimKey = (i64, i64);
+
+/// A job as it was claimed, with the claim's run begun.
+pub(super) struct Claimed {
+    pub(super) key: ClaimKey,
+    pub(super) job: Job,
+    /// `None` if it cannot be read.
+    pub(super) timing: Option<Timing>,
+    pub(super) undo: Undo,
 }
 
-/// A claim that is yet to be given to the scheduler.
-pub(super) struct Grant {
-    pub(super) lease: Box<Lease>,
-    pub(super) info: AttemptInfo,
-    pub(super) bound: Bound,
-    /// When it may start, if its group has a rate.
-    pub(super) window: Option<(Instant, Instant)>,
-    /// The row has no `lease_group` until its lease is renewed.
-    pub(super) is_unlisted: bool,
+/// How a claim has ended.
+pub(super) enum End {
+    Attempted(Attempted),
+    /// It had nothing to run, or was given up before its attempt started.
+    Unstarted,
+    /// The job may be what kills workers, and this worker has one such job already.
+    PutOff,
+    /// This worker cannot read the job, for this reason.
+    Unreadable(String),
 }
 
-/// The scheduler's word that it is done with a claim.
-pub(super) struct End {
-    key: u64,
-    result: Option<AttemptResult>,
-    at: Instant,
+/// What a job that is held has become through an edit.
+pub(super) struct EditSeen {
+    /// Another than at the claim if the job was removed, and a new one has its name.
+    pub(super) job_id: i64,
+    pub(super) is_removed: bool,
+    pub(super) is_aborting: bool,
 }
 
-/// What a round needs to know of a claim to renew it or to watch it.
-pub(super) struct Ticket {
-    pub(super) key: u64,
-    pub(super) name: String,
-    pub(super) lease: i64,
-    pub(super) revision: i64,
-    pub(super) until: Micros,
-    pub(super) wants_renewal: bool,
+struct Held {
+    job_id: i64,
+    is_suspect: bool,
+    state: HeldState,
 }
 
-struct Active {
-    lease: Box<Lease>,
-    attempt: Attempt,
-    /// `None` until its group's rate allows the start.
-    handle: Option<AttemptHandle>,
-    claimed: Instant,
-    /// The end of the lease on the database's clock, as far as this worker knows.
-    until: Micros,
-    /// When it is handed back, unless it has started.
-    start_by: Option<Instant>,
-    has_window: bool,
-    /// `None` once the lease is gone.
-    renew_at: Option<Instant>,
-    is_stopped: bool,
+enum HeldState {
+    /// It waits for the start that its group's rate allows.
+    Delayed(Box<Runnable>),
+    /// The scheduler has it, or has had it.
+    Spawned(AttemptHandle),
+    /// It never went to the scheduler, and waits only for its end to be written.
+    Ended,
 }
 
+#[derive(Default)]
 pub(super) struct Claims {
-    setup: Arc<Setup>,
-    ends: UnboundedSender<End>,
-    active: HashMap<u64, Active>,
-    /// Claims that wait for their window to open, by that time and their key.
-    delayed: BTreeMap<(Instant, u64), (AttemptInfo, Bound)>,
-    next_key: u64,
-    /// How many claims have gone to the scheduler, less those that came back unstarted.
-    spawned: u64,
-    suspects: usize,
-    /// No claim has a deadline before this.
-    review_at: Option<Instant>,
-    /// No claim needs a renewal before this.
-    renew_at: Option<Instant>,
-}
+    /// Whoever holds this lock may take that of `ended`, but never the other way round.
+    held: Mutex<HashMap<ClaimKey, Held>>,
+    ended: Mutex<VecDeque<(Box<Claimed>, End)>>,
+    /// How many attempts wait for a permit.
+    waiting: AtomicUsize,
+    /// How many attempts have ended soon after they were spawned, since the claim loop last asked.
+    prompt_ends: AtomicUsize,
+    suspects: AtomicUsize,
+    /// The claim loop has ended, so no claim will be added.
+    is_closed: AtomicBool,
 
-fn lower(bound: &mut Option<Instant>, time: Option<Instant>) {
-    *bound = bound.iter().copied().chain(time).min();
+    /// For the complete loop: there is something to write, or the claims are closed.
+    pub(super) has_ends: Notify,
+    /// For the claim loop: the scheduler may have room.
+    pub(super) has_room: Arc<Notify>,
+    /// For the claim loop: results were written, which may have made jobs due.
+    pub(super) has_written: Notify,
+    has_added: Notify,
 }
 
 impl Claims {
-    pub(super) fn new(setup: Arc<Setup>, ends: UnboundedSender<End>) -> Claims {
-        Claims {
-            setup,
-            ends,
-            active: HashMap::new(),
-            delayed: BTreeMap::new(),
-            next_key: 0,
-            spawned: 0,
-            suspects: 0,
-            review_at: None,
-            renew_at: None,
+    pub(super) fn is_empty(&self) -> bool {
+        self.held.lock().is_empty()
+    }
+
+    pub(super) async fn wait_for_any(&self) {
+        while self.is_empty() {
+            self.has_added.notified().await;
         }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.active.len()
+    pub(super) fn keys(&self) -> HashSet<ClaimKey> {
+        self.held.lock().keys().copied().collect()
     }
 
-    /// How many wait for a permit.
+    /// How many more may be added. None if results pile up, since the database is then behind.
+    pub(super) fn capacity(&self) -> usize {
+        let is_behind = self.ended.lock().len() > 2 * MAX_BATCH;
+        if is_behind {
+            0
+        } else {
+            MAX_HELD.saturating_sub(self.held.lock().len())
+        }
+    }
+
     pub(super) fn waiting(&self) -> usize {
-        (self.spawned - self.setup.starts.load(Relaxed)) as usize
+        self.waiting.load(SeqCst)
     }
 
-    pub(super) fn highest_waiting_priority(&self) -> Option<i64> {
-        let waiting = self
-            .active
-            .values()
-            .filter(|active| active.attempt.started().is_none());
-        waiting
-            .map(|active| active.lease.row.definition.priority)
-            .max()
+    pub(super) fn prompt_ends(&self) -> usize {
+        self.prompt_ends.load(SeqCst)
+    }
+
+    pub(super) fn forget_prompt_ends(&self) {
+        self.prompt_ends.store(0, SeqCst);
     }
 
     /// Whether it holds a run that is suspected of killing workers.
     pub(super) fn has_suspect(&self) -> bool {
-        self.suspects > 0
+        self.suspects.load(SeqCst) > 0
     }
 
-    pub(super) fn renew_at(&self) -> Option<Instant> {
-        self.renew_at
-    }
-
-    /// When [`review`](Claims::review) next has work.
-    pub(super) fn next_deadline(&self) -> Option<Instant> {
-        let opens = self.delayed.keys().next().map(|&(opens, _)| opens);
-        opens.into_iter().chain(self.review_at).min()
-    }
-
-    /// Takes on a claim that a round has made at `clock`.
-    pub(super) fn add(&mut self, grant: Grant, clock: Reading, patience: Duration, now: Instant) {
-        let leased = clock.asked;
-        let (key, good_until) = (self.next_key, self.setup.good_until(leased));
-        self.next_key += 1;
-        let (opens, closes) = grant.window.unzip();
-        let opens = opens.unwrap_or(now).max(now);
-        let renew_after = match grant.is_unlisted {
-            true => self.setup.renewal_gap().min(2 * POLL),
-            false => self.setup.renewal_gap(),
+    /// Holds a claim, and gives it to the scheduler unless it `is_delayed`.
+    pub(super) fn add(&self, runnable: Runnable, is_delayed: bool) {
+        let (key, job) = (runnable.claimed.key, &runnable.claimed.job);
+        let (job_id, is_suspect) = (job.id, job.is_suspect());
+        self.suspects.fetch_add(is_suspect.into(), SeqCst);
+        // The lock is held until the claim is in the map, since its attempt may end at once.
+        let mut held = self.held.lock();
+        let state = match is_delayed {
+            true => HeldState::Delayed(Box::new(runnable)),
+            false => self.spawn(runnable),
         };
-        let active = Active {
-            attempt: Attempt::new(good_until, closes),
-            handle: None,
-            claimed: opens,
-            until: clock.now + self.setup.lease,
-            start_by: closes.into_iter().chain([opens + patience]).min(),
-            has_window: closes.is_some(),
-            renew_at: Some(leased.steady + renew_after),
-            is_stopped: false,
-            lease: grant.lease,
-        };
-        self.suspects += usize::from(active.lease.row.is_suspect());
-        lower(&mut self.renew_at, active.renew_at);
-        lower(&mut self.review_at, active.start_by.min(active.renew_at));
-        self.active.insert(key, active);
-        if opens > now {
-            self.delayed.insert((opens, key), (grant.info, grant.bound));
-        } else {
-            self.spawn(key, grant.info, grant.bound);
-        }
-    }
-
-    fn spawn(&mut self, key: u64, info: AttemptInfo, bound: Bound) {
-        let Some(active) = self
-            .active
-            .get_mut(&key)
-            .filter(|active| !active.is_stopped)
-        else {
-            return;
-        };
-        let (attempt, setup, ends) = (
-            active.attempt.clone(),
-            Arc::clone(&self.setup),
-            self.ends.clone(),
+        held.insert(
+            key,
+            Held {
+                job_id,
+                is_suspect,
+                state,
+            },
         );
-        let start = move |run| attempt.run(bound, run, setup);
-        let on_end = move |result| send_end(&ends, key, result);
-        self.spawned += 1;
-        active.handle = Some(self.setup.scheduler.spawn_attempt(info, start, on_end));
+        self.has_added.notify_one();
     }
 
-    /// Lets go of a claim that has ended. Also returns how long after its claim a started one did.
-    pub(super) fn remove(&mut self, end: End) -> Option<(Ended, Option<Duration>)> {
-        let active = self.active.remove(&end.key)?;
-        self.suspects -= usize::from(active.lease.row.is_suspect());
-        let started = active.attempt.started();
-        self.spawned -= u64::from(started.is_none() && active.handle.is_some());
-        let attempted = started.map(|started| Attempted {
-            started,
-            ended: end.at,
-            result: end.result.unwrap_or(crate::Outcome::Aborted.into()),
-            value: active.attempt.take_value(),
-            has_lapsed: active.attempt.has_lapsed(),
-        });
-        let ended = Ended {
-            lease: active.lease,
-            attempted,
-            good_until: active.attempt.good_until(),
-            is_in_doubt: active.renew_at.is_none(),
+    /// Holds a claim that makes no attempt, until its end is written.
+    pub(super) fn add_ended(&self, claimed: Box<Claimed>, end: End, is_prompt: bool) {
+        let held = Held {
+            job_id: claimed.job.id,
+            is_suspect: false,
+            state: HeldState::Ended,
         };
-        if self.active.is_empty() {
-            (self.review_at, self.renew_at) = (None, None);
-        }
-        Some((ended, started.map(|_| end.at - active.claimed)))
+        self.held.lock().insert(claimed.key, held);
+        self.on_end(claimed, end, is_prompt);
     }
 
-    /// Starts the claims whose time has come, hands back those that have waited too long, and stops
-    /// those whose lease may have ended. Returns the longest that one has waited for a permit in vain.
-    pub(super) fn review(&mut self, now: Moment) -> Option<Duration> {
-        while let Some(first) = self
-            .delayed
-            .first_entry()
-            .filter(|first| first.key().0 <= now.steady)
-        {
-            let ((_, key), (info, bound)) = first.remove_entry();
-            self.spawn(key, info, bound);
+    fn spawn(&self, runnable: Runnable) -> HeldState {
+        self.waiting.fetch_add(1, SeqCst);
+        HeldState::Spawned(runnable.spawn())
+    }
+
+    /// Gives a delayed claim to the scheduler, unless it has been withdrawn.
+    pub(super) fn spawn_delayed(&self, key: ClaimKey) {
+        if let Some(held) = self.held.lock().get_mut(&key) {
+            held.state = match std::mem::replace(&mut held.state, HeldState::Ended) {
+                HeldState::Delayed(runnable) => self.spawn(*runnable),
+                other => other,
+            };
         }
-        self.review_at.take_if(|&mut at| at <= now.steady)?;
-        self.renew_at = None;
-        let (mut waited, mut lapsed) = (None, 0);
-        for (&key, active) in &mut self.active {
-            if active.renew_at.is_some() && !active.attempt.check_lease(now) {
-                active.renew_at = None;
-                active.abort(key, &self.ends);
-                lapsed += 1;
-            }
-            let start_by = active.start_by.take_if(|&mut at| at <= now.steady);
-            if start_by.is_some() && active.withdraw(key, &self.ends) && !active.has_window {
-                waited = waited.max(Some(now.steady - active.claimed));
-            }
-            lower(&mut self.renew_at, active.renew_at);
-            lower(&mut self.review_at, active.start_by);
-            // No timer fires for the wall clock, so after a suspend only this finds a lease ended.
-            let gap = if self.setup.is_time_paused() {
-                self.setup.renewal_gap()
+    }
+
+    /// An attempt has its permit, or will never ask for it again.
+    pub(super) fn on_wait_over(&self) {
+        if self.waiting.fetch_sub(1, SeqCst) == 1 {
+            self.has_room.notify_one();
+        }
+    }
+
+    pub(super) fn on_end(&self, claimed: Box<Claimed>, end: End, is_prompt: bool) {
+        self.prompt_ends.fetch_add(is_prompt.into(), SeqCst);
+        self.ended.lock().push_back((claimed, end));
+        self.has_ends.notify_one();
+        self.has_room.notify_one();
+    }
+
+    /// Takes the first claims that have ended, for as long as `has_room` for each.
+    pub(super) fn take_ended(
+        &self,
+        mut has_room: impl FnMut(&End) -> bool,
+    ) -> Vec<(Box<Claimed>, End)> {
+        let mut ended = self.ended.lock();
+        let count = ended.iter().take_while(|(_, end)| has_room(end)).count();
+        ended.drain(..count).collect()
+    }
+
+    /// Lets go of claims whose ends are written, or never will be.
+    pub(super) fn release(&self, keys: &[ClaimKey]) {
+        let mut held = self.held.lock();
+        let released = Vec::from_iter(keys.iter().filter_map(|key| held.remove(key)));
+        drop(held);
+        self.suspects
+            .fetch_sub(released.iter().filter(|it| it.is_suspect).count(), SeqCst);
+        self.has_written.notify_one();
+        self.has_room.notify_one();
+    }
+
+    /// Hands back those of the claims that have not started. Returns whether there were any.
+    pub(super) fn withdraw(&self, keys: &[ClaimKey]) -> bool {
+        let handles = self.take_handles(Some(keys));
+        handles.iter().filter(|handle| handle.withdraw()).count() > 0
+    }
+
+    /// Hands back the claims that have not started, and tells the others through `Run::stopping`.
+    pub(super) fn stop_all(&self) {
+        self.take_handles(None).iter().for_each(AttemptHandle::stop);
+    }
+
+    /// Hands back the claims that have not started, and drops the others at their next `.await`.
+    pub(super) fn abort_all(&self) {
+        self.take_handles(None)
+            .iter()
+            .for_each(AttemptHandle::abort);
+    }
+
+    pub(super) fn follow_edit(&self, key: ClaimKey, edit: EditSeen) {
+        let is_replaced = self
+            .held
+            .lock()
+            .get(&key)
+            .is_some_and(|held| held.job_id != edit.job_id);
+        for handle in self.take_handles(Some(&[key])) {
+            if edit.is_aborting {
+                handle.abort();
+            } else if edit.is_removed || is_replaced {
+                handle.stop();
             } else {
-                POLL
-            };
-            let good_until = active.attempt.good_until().steady;
-            lower(
-                &mut self.review_at,
-                active.renew_at.map(|_| good_until.min(now.steady + gap)),
-            );
-        }
-        if lapsed > 0 {
-            tracing::warn!(
-                runs = lapsed,
-                "stopping stored runs, whose leases could not be renewed"
-            );
-        }
-        waited
-    }
-
-    /// The claims to renew, with those that would soon need it, and with `watch` all the others.
-    pub(super) fn tickets(&mut self, renew: bool, watch: bool, now: Instant) -> Vec<Ticket> {
-        let mut tickets = Vec::new();
-        if !renew && !watch {
-            return tickets;
-        }
-        let soon = self.setup.renewal_gap() / 2;
-        self.renew_at = None;
-        for (&key, active) in &mut self.active {
-            let (row, Some(renew_at)) = (&active.lease.row, &mut active.renew_at) else {
-                continue;
-            };
-            let wants_renewal = renew && *renew_at <= now + soon;
-            if wants_renewal {
-                // This stands if the row proves to be locked, or the round fails.
-                *renew_at = now + soon.min(POLL);
-            }
-            lower(&mut self.renew_at, Some(*renew_at));
-            tickets.extend((wants_renewal || watch).then(|| Ticket {
-                key,
-                name: row.name.clone(),
-                lease: row.progress.lease.unwrap_or_default(),
-                revision: row.revision,
-                until: active.until,
-                wants_renewal,
-            }));
-        }
-        tickets
-    }
-
-    pub(super) fn on_renewed(&mut self, keys: &[u64], clock: Reading, now: Moment) {
-        let leased = clock.asked;
-        for key in keys {
-            if let Some(active) = self.active.get_mut(key) {
-                active.attempt.extend(self.setup.good_until(leased), now);
-                active.until = clock.now + self.setup.lease;
-                active.renew_at = active
-                    .renew_at
-                    .map(|_| leased.steady + self.setup.renewal_gap());
+                // If it has not started, it is claimed anew as it is now.
+                handle.withdraw();
             }
         }
-        if !keys.is_empty() {
-            self.renew_at = self
-                .active
-                .values()
-                .filter_map(|active| active.renew_at)
-                .min();
-        }
     }
 
-    /// Follows an edit to a claim's job. With no `standing`, the job has been deleted.
-    pub(super) fn on_edited(
-        &mut self,
-        key: u64,
-        standing: Option<Standing>,
-        clock: Reading,
-        now: Moment,
-    ) {
-        let Some(active) = self.active.get_mut(&key) else {
-            return;
-        };
-        let row = &active.lease.row;
-        let standing = standing.filter(|standing| standing.lease == row.progress.lease);
-        // An edit that keeps all writers out for long extends the leases first.
-        if let Some(until) = standing
-            .and_then(|it| it.lease_until)
-            .filter(|&it| it > active.until)
+    /// The handles of those of the claims, or of all, that the scheduler has. The delayed ones among
+    /// them are handed back. The caller uses the handles with no lock held, since that can drop a
+    /// job's arguments and so run the user's code.
+    fn take_handles(&self, keys: Option<&[ClaimKey]>) -> Vec<AttemptHandle> {
+        let (mut held, mut handles, mut delayed) = (self.held.lock(), Vec::new(), Vec::new());
+        let mut visit = |held: &mut Held| match std::mem::replace(&mut held.state, HeldState::Ended)
         {
-            let left = until
-                .since(clock.now)
-                .min(DAY)
-                .saturating_sub(self.setup.lease / 10);
-            active.attempt.extend(clock.asked + left, now);
-            active.until = until;
-        }
-        match standing {
-            None => {
-                tracing::warn!(
-                    name = row.name,
-                    "stopping a stored run, whose lease is lost"
-                );
-                active.renew_at = None;
-                active.abort(key, &self.ends);
+            HeldState::Delayed(runnable) => delayed.push(runnable),
+            HeldState::Spawned(handle) => {
+                handles.push(handle.clone());
+                held.state = HeldState::Spawned(handle);
             }
-            Some(standing) if standing.aborting => active.abort(key, &self.ends),
-            Some(standing) if standing.removed || standing.id != row.id => {
-                active.stop(key, &self.ends)
-            }
-            Some(standing) if standing.revision == row.revision => {}
-            // If it has not started, it is claimed anew as it is now.
-            Some(_) => _ = active.withdraw(key, &self.ends),
-        }
-    }
-
-    /// Hands back the claims that have not started, and asks the others to stop.
-    pub(super) fn stop_all(&mut self) {
-        for (&key, active) in &mut self.active {
-            active.stop(key, &self.ends);
-        }
-    }
-
-    /// The jobs that it still holds although their leases may soon have ended.
-    pub(super) fn at_risk(&self, now: Moment) -> HashSet<String> {
-        let horizon = now + self.setup.lease / 2;
-        let is_at_risk = |active: &&Active| {
-            active.renew_at.is_none() || horizon.has_reached(active.attempt.good_until())
+            HeldState::Ended => {}
         };
-        let at_risk = self.active.values().filter(is_at_risk);
-        at_risk
-            .map(|active| active.lease.row.name.clone())
-            .collect()
-    }
-}
-
-/// With no driver, nothing would renew their leases or stop them.
-impl Drop for Claims {
-    fn drop(&mut self) {
-        let handles = self
-            .active
-            .values()
-            .filter_map(|active| active.handle.as_ref());
-        handles.for_each(|handle| handle.abort());
-    }
-}
-
-fn send_end(ends: &UnboundedSender<End>, key: u64, result: Option<AttemptResult>) {
-    let at = Instant::now();
-    // This fails only if the driver is gone.
-    let _ = ends.send(End { key, result, at });
-}
-
-impl Active {
-    /// Keeps the attempt from starting. `false` if it is too late for that.
-    fn withdraw(&mut self, key: u64, ends: &UnboundedSender<End>) -> bool {
-        if let Some(handle) = &self.handle {
-            return handle.withdraw();
+        match keys {
+            Some(keys) => keys
+                .iter()
+                .for_each(|key| held.get_mut(key).into_iter().for_each(&mut visit)),
+            None => held.values_mut().for_each(visit),
         }
-        if !std::mem::replace(&mut self.is_stopped, true) {
-            send_end(ends, key, None);
+        drop(held);
+        for runnable in delayed {
+            self.on_end(runnable.claimed, End::Unstarted, false);
         }
-        true
+        handles
     }
 
-    fn stop(&mut self, key: u64, ends: &UnboundedSender<End>) {
-        match &self.handle {
-            Some(handle) => handle.stop(),
-            None => _ = self.withdraw(key, ends),
-        }
+    pub(super) fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        self.has_ends.notify_one();
     }
 
-    fn abort(&mut self, key: u64, ends: &UnboundedSender<End>) {
-        match &self.handle {
-            Some(handle) => handle.abort(),
-            None => _ = self.withdraw(key, ends),
-        }
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(SeqCst)
+    }
+
+    /// Aborts and forgets all claims, at the worker's end.
+    pub(super) fn abandon(&self) {
+        self.abort_all();
+        let held = std::mem::take(&mut *self.held.lock());
+        drop(held);
     }
 }

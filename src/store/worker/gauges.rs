@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use metrics::{Unit, describe_gauge, gauge};
 
-use super::Setup;
+use super::Context;
 use crate::observe::metrics::watch;
 use crate::store::Backlog;
 use crate::unwind::shield;
@@ -14,9 +14,12 @@ use crate::unwind::shield;
 const PERIOD: Duration = Duration::from_secs(5);
 
 /// Counts the worker among the healthy or the unhealthy, until it has shut down.
-fn watch_health(setup: &Setup) {
-    let (monitor, is_time_paused) = (Arc::downgrade(&setup.monitor), setup.is_time_paused());
-    let stop = setup.stop.clone();
+fn watch_health(context: &Context) {
+    let (monitor, is_time_paused) = (
+        Arc::downgrade(&context.monitor),
+        context.database().has_virtual_clock(),
+    );
+    let stop = context.stop.clone();
     watch(move |totals| {
         let health = monitor.upgrade()?.health(is_time_paused);
         if health.is_healthy() {
@@ -30,16 +33,10 @@ fn watch_health(setup: &Setup) {
     });
 }
 
-pub(super) async fn publish_during(setup: &Setup, work: impl Future<Output = ()>) {
-    watch_health(setup);
-    tokio::select! {
-        biased;
-        () = work => {}
-        () = publish(setup) => {}
-    }
-}
-
-async fn publish(setup: &Setup) {
+/// Never ends. It uses the application's connections, so that a slow summary holds up no loop.
+pub(super) async fn publish(context: &Context) {
+    watch_health(context);
+    let setup = &context.setup;
     // A handler that has no jobs left is missing from the summary, and must go back to zero.
     let mut known = BTreeSet::from_iter(setup.handlers.keys().cloned());
     loop {
@@ -61,7 +58,7 @@ async fn publish(setup: &Setup) {
             Err(error) => tracing::debug!(%error, "the store's gauges cannot be read"),
         }
         // A timer would make a virtual month take half a million summaries.
-        match setup.is_time_paused() {
+        match context.database().has_virtual_clock() {
             true => std::future::pending().await,
             false => tokio::time::sleep(PERIOD).await,
         }

@@ -1,71 +1,61 @@
 //! Running stored jobs.
 //!
-//! A worker is one Tokio task, the `driver`. It works in `round`s, each of which is one transaction
-//! that can write `results`, renew the `claims`, and `search` for jobs that are due. Each claim
-//! becomes one `attempt` on the scheduler.
+//! A worker is three loops, each with a connection of its own, so that none can hold up another:
 //!
-//! The decisions are pure, and have unit tests. The `planner` says when to make a round and what
-//! for, `turns` says whose jobs to claim, and an `allowance` how many a group may have.
+//! * `heartbeat` renews the worker's `lease`, and watches for edits to the jobs that it holds.
+//! * `claim` takes due jobs from the queue, and gives each to the scheduler as an `attempt`.
+//! * `complete` writes how the attempts have ended.
+//!
+//! They meet in `claims`, the jobs that the worker holds. Two chores run beside them: `rescue` frees
+//! the jobs of workers that have died, and `upkeep` prunes. `task` starts and stops them all.
 
-mod allowance;
 mod attempt;
-mod batch_size;
-mod bookmarks;
-mod claiming;
+mod backoff;
+mod claim;
 mod claims;
-mod clock;
-mod driver;
+mod complete;
 #[cfg(feature = "metrics")]
 mod gauges;
 mod handler;
 mod health;
+mod heartbeat;
 mod hook;
-mod notices;
-mod planner;
-mod results;
-mod round;
-mod search;
-mod settle;
-mod turns;
+mod lease;
+mod rescue;
+mod task;
 mod upkeep;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use futures::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
 pub use handler::HandlerError;
 pub use health::Health;
 pub use hook::{Attempt, Returned};
 
-use super::db::Database;
+use super::backend::Database;
 use super::job::check_name;
 use super::{Store, StoreError, random};
 use crate::{Run, Scheduler};
-use clock::Moment;
-use driver::Driver;
+use claims::Claims;
 use handler::Handler;
 use health::Monitor;
 use hook::Hook;
-
-/// The longest that a worker goes without a look at the database.
-pub(super) const POLL: Duration = Duration::from_millis(250);
+use lease::Leases;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// The shortest and the longest lease.
 const LEASES: (Duration, Duration) = (Duration::from_millis(100), DAY);
 
-/// How long the database gets for each answer as the worker starts, and as it ends.
-const START_LIMIT: Duration = Duration::from_secs(10);
-const SIGN_OFF_LIMIT: Duration = Duration::from_secs(2);
+/// The most jobs that one statement claims or completes, and about the most bytes.
+const MAX_BATCH: usize = 1024;
+const MAX_BATCH_BYTES: usize = 8 << 20;
 
 tokio::task_local! {
     /// The id of the worker whose handler is being polled.
@@ -76,62 +66,56 @@ tokio::task_local! {
 #[must_use = "a worker does nothing until `start` is awaited"]
 pub struct WorkerBuilder(Setup);
 
-/// What the driver, its rounds and its attempts share.
+/// What the builder has been told.
 struct Setup {
-    id: i64,
-    database: Arc<Database>,
+    store: Store,
     scheduler: Scheduler,
     handlers: BTreeMap<String, Handler>,
     hooks: Vec<Hook>,
-    /// The application's own connections, so that a slow summary holds up none of the worker's.
-    #[cfg(feature = "metrics")]
-    store: Store,
     lease: Duration,
     keep_runs: i64,
     keep_finished: Duration,
+}
+
+/// What the loops of a running worker, and its attempts, share.
+struct Context {
+    /// Tells this worker from others in the process. The database knows it by its lease.
+    id: i64,
+    setup: Setup,
+    heartbeat_database: Database,
+    claim_database: Database,
+    /// The chores use this one too.
+    complete_database: Database,
+    leases: Leases,
+    claims: Claims,
+    /// Has the upkeep run at once.
+    upkeep_now: Notify,
     /// Whether [`Worker::shutdown`] has been called.
     stop: watch::Sender<bool>,
-    /// How many handlers have been called.
-    starts: AtomicU64,
     monitor: Arc<Monitor>,
 }
 
-impl Setup {
-    /// Whether the store's clock follows Tokio's, and a test has paused that.
-    fn is_time_paused(&self) -> bool {
-        self.database.has_virtual_clock()
-    }
-
+impl Context {
     fn is_stopping(&self) -> bool {
-        *self.stop.borrow() || !self.scheduler.is_open()
+        *self.stop.borrow() || !self.setup.scheduler.is_open()
     }
 
-    /// Runs stop a little before the database lets anyone else have their jobs.
-    fn good_until(&self, leased: Moment) -> Moment {
-        leased + self.lease * 9 / 10
-    }
-
-    fn renewal_gap(&self) -> Duration {
-        self.lease / 4
+    /// The store, for its clock and its wake-ups.
+    fn database(&self) -> &Database {
+        &self.setup.store.database
     }
 }
 
 impl WorkerBuilder {
     pub(super) fn new(store: &Store, scheduler: &Scheduler) -> WorkerBuilder {
         WorkerBuilder(Setup {
-            id: random(),
-            database: Arc::clone(&store.database),
+            store: store.clone(),
             scheduler: scheduler.clone(),
             handlers: BTreeMap::new(),
             hooks: Vec::new(),
-            #[cfg(feature = "metrics")]
-            store: store.clone(),
             lease: Duration::from_secs(30),
             keep_runs: 1000,
             keep_finished: 30 * DAY,
-            stop: watch::Sender::new(false),
-            starts: AtomicU64::new(0),
-            monitor: Arc::new(Monitor::new()),
         })
     }
 
@@ -161,10 +145,10 @@ impl WorkerBuilder {
         self
     }
 
-    /// Sets how long a claim lasts unless it is renewed. The default is 30 seconds, and the value
-    /// is held between 100 ms and a day.
+    /// Sets how long the worker keeps its jobs without renewing its lease on them. The default is 30
+    /// seconds, and the value is held between 100 ms and a day.
     ///
-    /// The worker renews its leases while their runs last, so this does not limit a run. It is how
+    /// The worker renews its lease for as long as it runs, so this does not limit a run. It is how
     /// long a crashed worker's runs wait, and about how long an outage or a stall may last before
     /// the runs in progress are stopped.
     pub fn lease(mut self, lease: Duration) -> Self {
@@ -196,28 +180,34 @@ impl WorkerBuilder {
     /// or if the scheduler's runtime lacks the I/O driver that PostgreSQL needs. Later failures are
     /// logged and retried, and show in [`Worker::health`].
     pub async fn start(self) -> Result<Worker, StoreError> {
-        let mut setup = self.0;
+        let setup = self.0;
         for name in setup.handlers.keys() {
             check_name("handler", name)?;
         }
-        let own = Arc::new(setup.database.for_worker());
-        let database = std::mem::replace(&mut setup.database, own);
+        let [heartbeat_database, claim_database, complete_database] =
+            setup.store.database.for_worker();
+        let context = Context {
+            id: random(),
+            setup,
+            heartbeat_database,
+            claim_database,
+            complete_database,
+            leases: Leases::new(),
+            claims: Claims::default(),
+            upkeep_now: Notify::new(),
+            stop: watch::Sender::new(false),
+            monitor: Arc::new(Monitor::new()),
+        };
         let (has_ended, ended) = watch::channel(());
         let worker = Worker {
-            id: setup.id,
-            database,
-            stop: setup.stop.clone(),
+            id: context.id,
+            database: Arc::clone(&context.setup.store.database),
+            stop: context.stop.clone(),
             ended,
-            monitor: Arc::clone(&setup.monitor),
-        };
-        let end = EndGuard {
-            monitor: Arc::clone(&setup.monitor),
-            reason: Some("its runtime has shut down".to_owned()),
-            _has_ended: has_ended,
+            monitor: Arc::clone(&context.monitor),
         };
         let (has_started, started) = oneshot::channel();
-        let runtime = setup.scheduler.runtime().clone();
-        runtime.spawn(work(Arc::new(setup), has_started, end));
+        task::spawn(context, has_started, has_ended);
         // Otherwise the task has ended first, and has left its reason.
         let Ok(result) = started.await else {
             let _ = worker.ended.clone().changed().await;
@@ -227,51 +217,6 @@ impl WorkerBuilder {
             )));
         };
         result.map(|()| worker)
-    }
-}
-
-/// The worker's task.
-async fn work(
-    setup: Arc<Setup>,
-    has_started: oneshot::Sender<Result<(), StoreError>>,
-    mut end: EndGuard,
-) {
-    let work = async {
-        let idle_requests = setup.scheduler.idle_requests();
-        match Driver::start(Arc::clone(&setup)).await {
-            Err(error) => drop(has_started.send(Err(error))),
-            Ok(driver) => {
-                // If the caller has stopped waiting, nobody could ever shut the worker down.
-                if has_started.send(Ok(())).is_ok() {
-                    let run = driver.run(idle_requests);
-                    #[cfg(feature = "metrics")]
-                    let run = gauges::publish_during(&setup, run);
-                    run.await;
-                }
-            }
-        }
-    };
-    let panic = AssertUnwindSafe(work).catch_unwind().await.err();
-    end.reason = panic.map(|panic| crate::unwind::message(&panic).to_owned());
-    if let Some(panic) = &end.reason {
-        tracing::error!(panic, "a stored-job worker has ended in a panic");
-    }
-}
-
-/// Tells the [`Worker`] of the task's end, however that comes.
-struct EndGuard {
-    monitor: Arc<Monitor>,
-    /// `None` for a shutdown.
-    reason: Option<String>,
-    _has_ended: watch::Sender<()>,
-}
-
-impl Drop for EndGuard {
-    fn drop(&mut self) {
-        self.monitor.update(|status| {
-            (status.is_running, status.claims) = (false, 0);
-            status.error = self.reason.take().or(status.error.take());
-        });
     }
 }
 
@@ -324,10 +269,10 @@ impl Worker {
     /// Claims nothing more, hands back what has not started, and waits until the runs in progress
     /// have ended and are recorded.
     ///
-    /// Those runs keep their leases, and are told through [`Run::stopping`]. One that then returns
+    /// The worker keeps its lease meanwhile, and those runs are told through [`Run::stopping`]. One that then returns
     /// an error is handed back, and any worker repeats it at once. To bound the wait,
     /// call [`Scheduler::shutdown_timeout`] first: the runs that it aborts are left for the next
-    /// worker. If the database is down, results are given up when their leases end.
+    /// worker. If the database is down, results are given up when the lease ends.
     ///
     /// It can be called more than once. In one of the worker's own handlers it begins the shutdown
     /// and returns at once. The shutdown begins at the first poll, and dropping the future ends

@@ -1,171 +1,227 @@
-//! A worker's chores: saying that it runs, pruning, and mending what a wrong clock has left.
+//! A worker's chores: pruning, and mending what a wrong clock or an edit by hand has left.
+//!
+//! Each chore takes on one page of rows at a time, in a transaction of its own.
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::batch_size::BatchSize;
-use super::planner::YEAR;
-use super::{POLL, Setup};
+use super::Context;
+use super::backoff::Backoff;
+use super::health::Duty;
 use crate::schedule::CORRECTION;
-use crate::store::db::{Access, Announcement, Tx, Wakeup};
+use crate::store::backend::columns::{queue_id_values, read_queue_id};
+use crate::store::backend::queue::{self, Hold, Requeue};
+use crate::store::backend::{Begin, POLL, Rows, Session};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
-use crate::store::random;
+use crate::store::model::QueueId;
+use crate::store::tables::{self, Change};
 
 const INTERVAL: Duration = Duration::from_secs(20);
 
-/// How long a worker counts as running after its chores. It may miss two rounds.
-pub(super) const ALIVE: Duration = Duration::from_secs(65);
+/// The jobs, groups or queues in one page.
+const PAGE: usize = 512;
 
-/// What the chores carry from one round to the next.
-pub(super) struct Upkeep {
-    /// The machine and the process.
-    name: String,
-    started_at: Option<Micros>,
-    /// It starts small, since one job can have a gigabyte of history.
-    batch: BatchSize,
-    /// The group at which the sweep of the wake-ups goes on.
-    sweep_from: String,
+pub(super) struct Upkeep<'a> {
+    context: &'a Context,
+    backoff: Backoff<'a>,
+    /// The queue after which the sweep of the wake-ups goes on.
+    swept_to: QueueId,
+    /// Whether the last pass has left work for the next.
+    has_more: bool,
 }
 
-impl Upkeep {
-    pub(super) fn new() -> Upkeep {
-        let host = std::fs::read_to_string("/etc/hostname").or_else(|_| std::env::var("HOSTNAME"));
-        let host = host
-            .or_else(|_| std::env::var("COMPUTERNAME"))
-            .unwrap_or_default();
+fn before_all_queues() -> QueueId {
+    QueueId {
+        priority: i64::MIN,
+        ..QueueId::plain("")
+    }
+}
+
+impl<'a> Upkeep<'a> {
+    pub(super) fn new(context: &'a Context) -> Self {
         Upkeep {
-            name: format!(
-                "{}:{}",
-                super::handler::storable(host.trim()),
-                std::process::id()
-            ),
-            started_at: None,
-            batch: BatchSize::new(64, 4096),
-            sweep_from: String::new(),
+            context,
+            backoff: Backoff::new(context, Duty::Upkeep),
+            swept_to: before_all_queues(),
+            has_more: false,
         }
     }
 
-    /// Returns the wait until the next round.
-    pub(super) async fn run(&mut self, setup: &Setup, time_limit: Duration) -> Result<Duration> {
-        let began = Instant::now();
-        let chores = self.chores(setup, time_limit).await;
-        let (most, wait) = chores.inspect_err(|error| {
-            if error.is_timeout() {
-                self.batch.on_timeout();
-            }
-        })?;
-        let (has_more, took) = (most >= self.batch.get(), began.elapsed());
-        self.batch.on_success(most, took);
-        // While chores are left they get a third of the time, and jobs the rest.
-        Ok(if has_more { 2 * took } else { wait })
-    }
-
-    /// Returns the most rows that any chore had, and the wait if none has more.
-    async fn chores(&mut self, setup: &Setup, time_limit: Duration) -> Result<(usize, Duration)> {
-        let mut tx = setup
-            .database
-            .begin_with_limit(Access::Write, time_limit)
-            .await?;
-        let (now, limit) = (tx.start_time(), self.batch.get());
-        tx.version().await?;
-
-        let cutoff = now.before(setup.keep_finished);
-        let (mut pruned, mut first_left) = (0, now);
-        for handler in setup.handlers.keys() {
-            pruned += tx
-                .prune_finished(handler, cutoff, limit - pruned, now)
-                .await?;
-            if setup.is_time_paused() {
-                let first = tx.first_finished_after(handler, cutoff).await?;
-                first_left = first_left.min(first.unwrap_or(now));
+    /// Never ends.
+    pub(super) async fn run(mut self) {
+        let (context, mut took) = (self.context, Duration::ZERO);
+        loop {
+            let keep_finished = context.setup.keep_finished;
+            let wait = match (self.has_more, context.database().has_virtual_clock()) {
+                // While chores are left they get a third of the time, and results the rest.
+                (true, _) => 2 * took,
+                (false, false) => keep_finished.clamp(POLL, INTERVAL),
+                // A virtual month must not take a hundred thousand passes.
+                (false, true) => (keep_finished / 100).max(keep_finished.clamp(POLL, INTERVAL)),
+            };
+            _ = timeout(wait, context.upkeep_now.notified()).await;
+            let began = Instant::now();
+            let result = self.pass().await;
+            took = began.elapsed();
+            match result {
+                Ok(()) => self.backoff.on_success(),
+                Err(error) if error.is_newer_schema() => {
+                    tracing::error!(%error, "a stored-job worker stops");
+                    context.monitor.on_fatal_error(error.to_string());
+                    context.stop.send_replace(true);
+                    return std::future::pending().await;
+                }
+                Err(error) => {
+                    sleep(self.backoff.on_failure(&error)).await;
+                    (self.has_more, took) = (true, POLL);
+                }
             }
         }
-        let counts = [
-            pruned,
-            tx.prune_removed(limit, now).await?,
-            tx.prune_rates(limit, now).await?,
-            correct_clocks(&mut tx, limit, now).await?,
-            self.sweep(&mut tx, limit, now).await?,
+    }
+
+    /// Does a page of each chore. It fails if a later release has changed the schema.
+    pub(super) async fn pass(&mut self) -> Result<()> {
+        let mut session = self.begin(Begin::READ).await?;
+        session.migrations_made().await?;
+        session.commit().await?;
+
+        // One job can have a gigabyte of history, so the page shrinks if it fails.
+        let page = self.backoff.batch_size(PAGE);
+        let full_pages = [
+            self.prune_jobs(page).await? >= page,
+            self.prune_turns(page).await? >= page,
+            self.correct_clocks(page).await? >= page,
+            self.sweep_wakeups().await?,
         ];
-
-        let mut wait = setup.keep_finished.clamp(POLL, INTERVAL);
-        // A virtual month must not take a hundred thousand rounds.
-        if setup.is_time_paused() {
-            wait = first_left.since(cutoff).clamp(wait, YEAR);
-        }
-        let announcement = Announcement {
-            id: setup.id,
-            name: &self.name,
-            handlers: setup.handlers.keys().map(String::as_str).collect(),
-            concurrency: setup.scheduler.max_concurrency(),
-            started_at: *self.started_at.get_or_insert(now),
-            alive_until: now + wait.saturating_sub(INTERVAL) + ALIVE,
-        };
-        tx.announce(&announcement, now).await?;
-        tx.commit().await?;
-        Ok((counts.into_iter().max().unwrap_or(0), wait))
+        self.has_more = full_pages.contains(&true);
+        Ok(())
     }
 
-    /// Goes through the next page of wake-ups. It deletes those of queues with no job, and adds one
-    /// where a job is due before them, as after a wrong clock or an edit by hand. Returns `limit` if
-    /// the next page may be worth reading at once.
-    async fn sweep(&mut self, tx: &mut Tx<'_>, limit: usize, now: Micros) -> Result<usize> {
-        let page = tx.wakeups_from(&self.sweep_from, limit.max(1000)).await?;
-        let last = page.iter().map(|wakeup| &wakeup.queue.group).max();
-        // No name holds a NUL, so this comes next after the last.
-        self.sweep_from = last
-            .map(|group| format!("{group}\u{1}"))
-            .unwrap_or_default();
+    async fn begin(&self, begin: Begin) -> Result<Session<'a>> {
+        self.context.complete_database.begin(begin).await
+    }
 
-        let queues = Vec::from_iter(page.iter().map(|wakeup| &wakeup.queue));
-        let heads = tx.heads(&queues, now).await?;
-        let (mut empty, mut earlier) = (Vec::new(), Vec::new());
-        for wakeup in &page {
-            let is_paused = wakeup.at == Micros::MAX;
-            match heads.get(&wakeup.queue).map(|&head| head.max(now)) {
-                None => empty.push(&wakeup.queue),
-                Some(at) if wakeup.at > at + INTERVAL && !is_paused => earlier.push(Wakeup {
-                    at,
-                    ..wakeup.clone()
-                }),
-                Some(_) => {}
+    /// Deletes jobs of this worker's handlers that finished long enough ago. Returns how many.
+    async fn prune_jobs(&self, limit: usize) -> Result<usize> {
+        let succeeded = "SELECT key FROM tickwheel.history INDEXED BY tickwheel.history_finished
+                         WHERE finished_handler IN ($list) AND ended_at <= $1 LIMIT $2";
+        let others = "
+            SELECT key FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_inactive
+            WHERE (NOT enabled OR due_at IS NULL) AND handler IN ($list) AND finished_at <= $1
+                AND claim IS NULL
+                AND (SELECT declared_set FROM tickwheel.definitions WHERE key = queue.key) IS NULL
+            LIMIT $2";
+        let (setup, mut session) = (&self.context.setup, self.begin(Begin::WRITE).await?);
+        let (handlers, cutoff) = (
+            Rows::list(setup.handlers.keys()),
+            session.now().before(setup.keep_finished),
+        );
+        let mut keys = Vec::new();
+        for sql in [succeeded, others] {
+            keys.append(
+                &mut session
+                    .run_on(sql, &[cutoff.into(), limit.into()], &handlers)
+                    .await?
+                    .column()?,
+            );
+        }
+        keys.truncate(limit);
+        let jobs = tables::try_lock(&mut session, &keys).await?;
+        let mut deletions = Vec::from_iter(jobs.iter().map(Change::of));
+        // A job may have been edited before it was locked.
+        deletions.retain(|Change { new: job, .. }| {
+            job.progress.finished_at.is_some_and(|at| at <= cutoff)
+                && job.set.is_none()
+                && job.claim.is_none()
+        });
+        deletions.iter_mut().for_each(|change| change.new.remove());
+        tables::save(&mut session, &deletions).await?;
+        session.commit().await?;
+        Ok(deletions.len())
+    }
+
+    /// Forgets groups that have no claim, and whose rate has made up for all their starts.
+    async fn prune_turns(&self, limit: usize) -> Result<usize> {
+        macro_rules! has_no_claim {
+            () => {
+                "(SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_claimed
+                  WHERE claimed_group = turns.group_name LIMIT 1) IS NULL"
+            };
+        }
+        let lock = concat!(
+            "SELECT group_name FROM tickwheel.turns AS turns WHERE paid_until <= $1 AND ",
+            has_no_claim!(),
+            " LIMIT $2 FOR UPDATE SKIP LOCKED"
+        );
+        // A claim may have committed just before the lock was taken. None can after it.
+        let delete = concat!(
+            "DELETE FROM tickwheel.turns AS turns INDEXED BY tickwheel.turns_pkey
+             WHERE group_name IN ($list) AND ",
+            has_no_claim!()
+        );
+        let mut session = self.begin(Begin::WRITE).await?;
+        let groups: Vec<String> = session
+            .run(lock, &[session.now().into(), limit.into()])
+            .await?
+            .column()?;
+        session.run_on(delete, &[], &Rows::list(&groups)).await?;
+        session.commit().await?;
+        Ok(groups.len())
+    }
+
+    /// Plans anew the jobs that were planned under a clock that was far ahead. Returns how many.
+    async fn correct_clocks(&self, limit: usize) -> Result<usize> {
+        let sql = "SELECT key FROM tickwheel.queue INDEXED BY tickwheel.queue_planned
+                   WHERE planned_at >= $1 AND claim IS NULL LIMIT $2";
+        let mut session = self.begin(Begin::WRITE).await?;
+        let now = session.now();
+        let keys: Vec<i64> = session
+            .run(sql, &[(now + CORRECTION).into(), limit.into()])
+            .await?
+            .column()?;
+        let jobs = tables::try_lock(&mut session, &keys).await?;
+        let mut changes = Vec::from_iter(jobs.iter().map(Change::of));
+        for Change { new: job, .. } in &mut changes {
+            match job.timing() {
+                Ok(timing) => job.correct_clock(&timing, now),
+                Err(_) => job.progress.planned_at = None,
             }
         }
-        tx.prune_wakeups(&empty).await?;
-        tx.add_wakeups(&earlier).await?;
-        let mended = empty.len() + earlier.len();
-        if tx.wakeups_from(&self.sweep_from, 1).await?.is_empty() {
-            self.sweep_from.clear();
-            return Ok(0);
-        }
-        Ok(if 2 * mended > page.len() { limit } else { 0 })
+        changes.retain(|change| change.new != change.old.job);
+        tables::save(&mut session, &changes).await?;
+        session.commit().await?;
+        Ok(changes.len())
     }
-}
 
-/// Plans anew the jobs that were planned under a clock that was far ahead. Returns how many.
-async fn correct_clocks(tx: &mut Tx<'_>, limit: usize, now: Micros) -> Result<usize> {
-    let olds = tx.lock_planned_from(now + CORRECTION, limit).await?;
-    let mut news = olds.clone();
-    for row in &mut news {
-        match row.timing() {
-            Ok(timing) => row.correct_clock(&timing, now),
-            Err(_) => row.progress.planned_at = None,
-        }
-    }
-    let changes = Vec::from_iter(olds.iter().zip(&news).filter(|(old, new)| old != new));
-    tx.update_jobs(&changes, random(), now).await?;
-    Ok(changes.len())
-}
-
-impl Setup {
-    pub(super) async fn sign_off(&self, time_limit: Duration) -> Result<()> {
-        let mut tx = self
-            .database
-            .begin_with_limit(Access::Write, time_limit)
+    /// Works out a page of wake-ups anew from their queues. That deletes those of queues whose jobs
+    /// were removed. It also ends every hold, so that no lost wake-up and no wrong clock can stop a
+    /// group for good. Returns whether the next page is worth reading at once.
+    async fn sweep_wakeups(&mut self) -> Result<bool> {
+        let sql = "
+            SELECT group_name, handler, priority, min(wake_at)
+            FROM tickwheel.wakeups INDEXED BY tickwheel.wakeups_queue
+            WHERE (group_name, priority, handler) > ($1, $3, $2)
+            GROUP BY group_name, priority, handler ORDER BY group_name, priority, handler LIMIT $4";
+        let mut session = self.begin(Begin::WRITE).await?;
+        let ([group, handler, priority], now) = (queue_id_values(&self.swept_to), session.now());
+        let found = session
+            .run(sql, &[group, handler, priority, PAGE.into()])
             .await?;
-        tx.forget_workers(self.id, tx.start_time()).await?;
-        tx.commit().await
+        let mut page: Vec<Requeue> = found.read(|row| {
+            let (queue, wake_at): (_, Option<Micros>) = (read_queue_id(row)?, row.take()?);
+            // A queue that is due keeps its place in line.
+            let hold = Hold::until(wake_at.map_or(now, |at| at.min(now)));
+            Ok(Requeue { queue, hold })
+        })?;
+        let kept = queue::requeue(&mut session, &page, None).await?;
+        session.commit().await?;
+        let is_full = page.len() == PAGE;
+        self.swept_to = page
+            .pop()
+            .filter(|_| is_full)
+            .map_or_else(before_all_queues, |last| last.queue);
+        Ok(is_full && kept < PAGE as u64 / 2)
     }
 }

@@ -122,10 +122,10 @@ impl Site {
     pub async fn refuse_job(&self, name: &str) {
         self.sql(&match self.is_sqlite() {
             true => format!(
-                "CREATE TRIGGER refuse BEFORE INSERT ON tickwheel.job_data WHEN NEW.name = '{name}'
+                "CREATE TRIGGER refuse BEFORE INSERT ON tickwheel.definitions WHEN NEW.name = '{name}'
                  BEGIN SELECT RAISE(ABORT, 'refused'); END"
             ),
-            false => format!("ALTER TABLE tickwheel.job_data ADD CHECK (name <> '{name}')"),
+            false => format!("ALTER TABLE tickwheel.definitions ADD CHECK (name <> '{name}')"),
         })
         .await;
     }
@@ -142,7 +142,10 @@ impl Site {
     pub async fn lock_job(&self, name: &str, meanwhile: impl Future<Output = ()>) {
         let sql = AssertSqlSafe(match self.is_sqlite() {
             true => "BEGIN IMMEDIATE".to_owned(),
-            false => format!("BEGIN; SELECT 1 FROM tickwheel.jobs WHERE name = '{name}' FOR SHARE"),
+            false => format!(
+                "BEGIN; SELECT 1 FROM tickwheel.definitions JOIN tickwheel.queue USING (key)
+                 WHERE name = '{name}' FOR SHARE"
+            ),
         });
         connected!(self.url, db => {
             sqlx::raw_sql(sql).execute(&mut db).await.unwrap();
@@ -156,7 +159,7 @@ impl Site {
             true => time.as_micros().to_string(),
             false => format!("interval '{} microseconds'", time.as_micros()),
         };
-        let columns = ["due_at", "next_slot", "finished_at", "lease_until"];
+        let columns = ["due_at", "next_slot", "finished_at"];
         let moves = columns.map(|column| format!("{column} = {column} - {span}"));
         self.sql(&format!("UPDATE tickwheel.jobs SET {}", moves.join(", ")))
             .await;

@@ -1,0 +1,376 @@
+//! The operations on the queue, for PostgreSQL. `backend::queue` says what each one does.
+//!
+//! Two habits recur here. `LATERAL` makes a subquery run once for each row on its left, which fixes
+//! the plan whatever the statistics say. And a row is first locked in a subquery, with `SKIP LOCKED`
+//! so that no worker ever waits for another client, and then changed by its address, the `ctid`.
+
+use super::Session;
+use crate::store::backend::columns::{
+    definition_columns, entry_columns, entry_values, progress_columns, queue_columns,
+    queue_id_values, queue_values,
+};
+use crate::store::backend::queue::{Completion, Share, new_definition, new_progress};
+use crate::store::backend::value::Answer;
+use crate::store::backend::{Rows, Value};
+use crate::store::error::Result;
+use crate::store::micros::Micros;
+use crate::store::model::Job;
+use crate::store::random;
+
+impl Session<'_> {
+    pub(in crate::store::backend) async fn insert(
+        &mut self,
+        jobs: &[(&Job, &str)],
+        assumed_time: Option<Micros>,
+    ) -> Result<Vec<i64>> {
+        // A client's statement that commits by itself has had no `BEGIN` to set it up. So if `$2`
+        // is given, it limits its own wait for a lock and makes its own commit durable.
+        let sql = "
+            WITH batch (
+                key, name, id, handler, group_name, priority, schedule, options, metadata,
+                declared_set, args, enabled, due_at, next_slot, planned_at, finished_at, skipped
+            ) AS ($rows),
+            defined AS (
+                INSERT INTO tickwheel.definitions (
+                    key, name, id, handler, group_name, priority, schedule, options, metadata,
+                    declared_set, args
+                )
+                SELECT key, name, id, handler, group_name, priority, schedule, options, metadata,
+                    declared_set, args
+                FROM batch
+                WHERE (SELECT $1 IS NULL OR abs(date_part('epoch', clock_timestamp() - $1)) < 0.25)
+                AND (SELECT $2 IS NULL OR set_config('lock_timeout', $2::text, true)
+                    || CASE current_setting('synchronous_commit')
+                        WHEN 'off' THEN set_config('synchronous_commit', 'on', true) ELSE '' END <> '')
+                ON CONFLICT DO NOTHING
+                RETURNING key
+            ),
+            taken AS (SELECT key FROM batch EXCEPT SELECT key FROM defined),
+            queued AS (
+                INSERT INTO tickwheel.queue (
+                    key, revision, handler, group_name, priority, write_order, is_claimable, enabled,
+                    due_at, next_slot, planned_at, finished_at, skipped
+                )
+                SELECT key, id, handler, group_name, priority, key, enabled AND due_at IS NOT NULL,
+                    enabled, due_at, next_slot, planned_at, finished_at, skipped
+                FROM batch WHERE key NOT IN (SELECT key FROM taken)
+            )
+            SELECT key FROM taken";
+        let row = |&(job, args)| {
+            new_definition(job, Some(args))
+                .into_iter()
+                .chain(new_progress(job))
+        };
+        let lock_wait = self.lock_wait().map(|wait| wait.as_millis() as i64);
+        let (values, rows) = (
+            [assumed_time.into(), lock_wait.into()],
+            jobs.iter().map(row).collect(),
+        );
+        self.run_on(sql, &values, &rows).await?.column()
+    }
+
+    /// Writers add a row each, since they would wait for each other if they shared one. To keep the
+    /// table from growing with the number of writes, a writer also merges into its own row those of
+    /// the queue beyond the first four.
+    ///
+    /// It leaves the first ones alone because a row that an open transaction has deleted is locked,
+    /// and no worker can put it off meanwhile. Above `READ COMMITTED` it merges none, since that
+    /// could fail the application's transaction with a serialization error.
+    pub(in crate::store::backend) async fn wake(&mut self, queues: &Rows<'_>) -> Result<()> {
+        let sql = "
+            WITH batch (group_name, handler, priority, wake_at) AS ($rows),
+            merged AS (
+                DELETE FROM tickwheel.wakeups WHERE ctid = ANY (ARRAY (
+                    SELECT ctid FROM tickwheel.wakeups WHERE ctid = ANY (ARRAY (
+                        SELECT surplus.ctid FROM batch, LATERAL (
+                            SELECT ctid FROM tickwheel.wakeups
+                            WHERE group_name = batch.group_name AND priority = batch.priority
+                                AND handler = batch.handler AND NOT is_held
+                            ORDER BY wake_at OFFSET 4
+                        ) AS surplus
+                        WHERE current_setting('transaction_isolation') = 'read committed'
+                    ))
+                    FOR UPDATE SKIP LOCKED
+                ))
+                RETURNING group_name, handler, priority, wake_at
+            )
+            INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
+            SELECT group_name, handler, priority, min(wake_at)
+            FROM (SELECT * FROM batch UNION ALL SELECT * FROM merged) AS all_wakeups
+            GROUP BY group_name, handler, priority";
+        self.run_on(sql, &[], queues).await.map(drop)
+    }
+
+    /// `$1` is the time, and `$2` the revision of the settings.
+    pub(in crate::store::backend) async fn requeue(
+        &mut self,
+        values: &[Value<'_>],
+        queues: &Rows<'_>,
+    ) -> Result<u64> {
+        let sql = "
+            WITH batch (group_name, handler, priority, held_until, places) AS ($rows),
+            replaced AS (
+                DELETE FROM tickwheel.wakeups WHERE ctid = ANY (ARRAY (
+                    SELECT old.ctid FROM batch, LATERAL (
+                        SELECT ctid FROM tickwheel.wakeups
+                        WHERE group_name = batch.group_name AND priority = batch.priority
+                            AND handler = batch.handler
+                        FOR UPDATE SKIP LOCKED
+                    ) AS old
+                ))
+            )
+            INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at, is_held)
+            SELECT group_name, handler, priority, wake_at,
+                due_at <= $1 AND coalesce(wake_at > $1, true)
+            FROM batch, LATERAL (
+                SELECT due_at FROM tickwheel.queue
+                WHERE is_claimable AND group_name = batch.group_name AND handler = batch.handler
+                    AND priority = batch.priority
+                ORDER BY due_at LIMIT 1
+            ) AS head, LATERAL (
+                SELECT CASE
+                    WHEN due_at > $1 THEN due_at
+                    WHEN (SELECT revision FROM tickwheel.settings) <> $2 THEN $1
+                    WHEN places IS NULL THEN held_until
+                    WHEN places > (
+                        SELECT count(*) FROM tickwheel.queue WHERE claimed_group = batch.group_name
+                    ) THEN held_until
+                END AS wake_at OFFSET 0
+            ) AS decided";
+        Ok(self.run_on(sql, values, queues).await?.changed)
+    }
+
+    /// `$1` is the time, `$2` the limit on wake-ups, and `$3` the cap on each count.
+    ///
+    /// `level` steps down through the priorities at which a handler has wake-ups, with one lookup for
+    /// each, until it has found enough that are due. So it never reads the many wake-ups of a high
+    /// priority that lie in the future.
+    pub(in crate::store::backend) async fn find_due(
+        &mut self,
+        values: &[Value<'_>],
+        handlers: &Rows<'_>,
+    ) -> Result<Answer> {
+        let sql = "
+            WITH RECURSIVE batch (handler, since) AS ($rows),
+            level (handler, priority, wake_at, due_levels) AS (
+                SELECT handler, 9223372036854775807, NULL::timestamptz, 0 FROM batch
+                UNION ALL
+                SELECT level.handler, below.priority, below.wake_at,
+                    due_levels + (below.wake_at <= $1)::int
+                FROM level, LATERAL (
+                    SELECT priority, wake_at FROM tickwheel.wakeups
+                    WHERE handler = level.handler AND priority < level.priority AND wake_at IS NOT NULL
+                    ORDER BY priority DESC, wake_at LIMIT 1
+                ) AS below
+                WHERE due_levels < $2
+            ),
+            woken AS (
+                SELECT group_name, level.handler, level.priority, wakeup.wake_at
+                FROM level, LATERAL (
+                    SELECT group_name, wake_at FROM tickwheel.wakeups
+                    WHERE handler = level.handler AND priority = level.priority AND wake_at <= $1
+                    ORDER BY wake_at LIMIT $2
+                ) AS wakeup
+                WHERE level.wake_at <= $1
+                ORDER BY level.priority DESC, wakeup.wake_at LIMIT $2
+            ),
+            found (group_name, handler, priority, since, jobs_since) AS (
+                SELECT *, '-infinity'::timestamptz FROM woken
+                UNION ALL
+                SELECT '', handler, 0, due_at, due_at FROM batch, LATERAL (
+                    SELECT due_at FROM tickwheel.queue
+                    WHERE is_claimable AND group_name = '' AND handler = batch.handler
+                        AND priority = 0 AND due_at >= batch.since
+                    ORDER BY due_at LIMIT 1
+                ) AS head
+            )
+            SELECT false, group_name, handler, priority, since, (
+                SELECT count(*) FROM (
+                    SELECT FROM tickwheel.queue
+                    WHERE is_claimable AND group_name = found.group_name AND handler = found.handler
+                        AND priority = found.priority AND due_at BETWEEN jobs_since AND $1
+                    LIMIT $3
+                ) AS due
+            ) FROM found
+            UNION ALL
+            SELECT false, '', '', 0, min(wake_at), 0 FROM level WHERE wake_at > $1
+            UNION ALL
+            SELECT true, '', handler, 0, due_at, 0 FROM batch, LATERAL (
+                SELECT due_at FROM tickwheel.queue
+                WHERE problem IS NOT NULL AND enabled AND handler = batch.handler
+                ORDER BY due_at LIMIT 1
+            ) AS parked";
+        self.run_on(sql, values, handlers).await
+    }
+
+    /// `$1` is the time, and `$2` the limit.
+    pub(in crate::store::backend) async fn first_jobs(
+        &mut self,
+        values: &[Value<'_>],
+        queues: &Rows<'_>,
+    ) -> Result<Answer> {
+        let sql = "
+            WITH batch (group_name, handler, priority, place) AS ($rows)
+            SELECT place, job.* FROM batch, LATERAL (
+                SELECT due_at, write_order, key FROM tickwheel.queue
+                WHERE is_claimable AND group_name = batch.group_name AND handler = batch.handler
+                    AND priority = batch.priority AND due_at <= $1
+                ORDER BY due_at, write_order LIMIT $2
+            ) AS job";
+        self.run_on(sql, values, queues).await
+    }
+
+    /// `$1` is the claim, `$2` the worker and `$3` the time.
+    ///
+    /// A row that an edit has changed since this statement began is locked in its new version, which
+    /// the `UPDATE` cannot see. So it is passed over, and no job is returned with an old definition.
+    /// The turns are taken in the order of their names, so that two claims cannot deadlock.
+    pub(in crate::store::backend) async fn claim(
+        &mut self,
+        values: &[Value<'_>],
+        shares: &[Share],
+    ) -> Result<Answer> {
+        let sql = concat!(
+            "WITH share (group_name, handler, priority, jobs, since, seen_turn, paid_until) AS ($rows),
+            won AS (
+                INSERT INTO tickwheel.turns AS old (group_name, turn, paid_until)
+                SELECT DISTINCT group_name, seen_turn + 1, paid_until FROM share
+                WHERE seen_turn IS NOT NULL ORDER BY group_name
+                ON CONFLICT (group_name) DO UPDATE
+                SET turn = excluded.turn, paid_until = excluded.paid_until
+                WHERE old.turn = excluded.turn - 1
+                RETURNING group_name
+            ),
+            claimed AS (
+                UPDATE tickwheel.queue
+                SET is_claimable = false, revision = $1, claim = $1, worker = $2, claimed_at = $3,
+                    claimed_group = group_name
+                WHERE ctid = ANY (ARRAY (
+                    SELECT due.ctid FROM share, LATERAL (
+                        SELECT ctid FROM tickwheel.queue
+                        WHERE is_claimable AND group_name = share.group_name
+                            AND handler = share.handler AND priority = share.priority
+                            AND due_at BETWEEN share.since AND $3
+                        ORDER BY due_at, write_order LIMIT share.jobs
+                        FOR UPDATE SKIP LOCKED
+                    ) AS due
+                    WHERE seen_turn IS NULL OR share.group_name IN (SELECT group_name FROM won)
+                ))
+                RETURNING key, write_order, ", progress_columns!(), "
+            )
+            SELECT ", definition_columns!(), ", write_order, ", progress_columns!(), "
+            FROM claimed, LATERAL (
+                SELECT * FROM tickwheel.definitions WHERE key = claimed.key OFFSET 0
+            ) AS job"
+        );
+        let rows = Rows::from_iter(shares.iter().map(|share| {
+            let (seen, paid_until) = share.turn.map(|turn| (turn.seen, turn.paid_until)).unzip();
+            let rest = [
+                share.jobs.into(),
+                share.from.into(),
+                seen.into(),
+                paid_until.into(),
+            ];
+            queue_id_values(&share.queue).into_iter().chain(rest)
+        }));
+        self.run_on(sql, values, &rows).await
+    }
+
+    pub(in crate::store::backend) async fn complete(
+        &mut self,
+        completions: &[Completion<'_>],
+        keep_runs: i64,
+        now: Micros,
+    ) -> Result<Vec<usize>> {
+        // One-shots that have succeeded leave the queue. `$1` is the time.
+        let finish = concat!(
+            "WITH batch (place, key, expected, ", entry_columns!(), ") AS ($rows),
+            finished AS (
+                DELETE FROM tickwheel.queue USING batch, LATERAL (
+                    SELECT ctid FROM tickwheel.queue WHERE key = batch.key AND revision = expected
+                    FOR UPDATE SKIP LOCKED
+                ) AS held
+                WHERE queue.ctid = held.ctid
+                RETURNING batch.*, group_name, handler, priority
+            ),
+            recorded AS (
+                INSERT INTO tickwheel.history (key, finished_handler, ", entry_columns!(), ")
+                SELECT key, handler, ", entry_columns!(), " FROM finished
+            ),
+            woken AS (
+                INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
+                SELECT DISTINCT group_name, handler, priority, $1 FROM finished WHERE group_name <> ''
+            )
+            SELECT place FROM batch EXCEPT SELECT place FROM finished"
+        );
+        // All other jobs get their new row. `$1` is the time, and `$2` the entries to keep.
+        let advance = concat!(
+            "WITH batch (place, expected, freed_group, ",
+            queue_columns!(),
+            ", ",
+            entry_columns!(),
+            ")
+                AS ($rows),
+            advanced AS (
+                UPDATE tickwheel.queue
+                SET (",
+            queue_columns!(),
+            ") = (SELECT ",
+            queue_columns!(),
+            " FROM (SELECT batch.*) AS new)
+                FROM batch, LATERAL (
+                    SELECT ctid FROM tickwheel.queue WHERE key = batch.key AND revision = expected
+                    FOR UPDATE SKIP LOCKED
+                ) AS held
+                WHERE queue.ctid = held.ctid
+                RETURNING place, freed_group, queue.key, queue.group_name, queue.handler,
+                    queue.priority, queue.is_claimable, queue.due_at, ",
+            entry_columns!(),
+            "
+            ),
+            recorded AS (
+                INSERT INTO tickwheel.history (key, ",
+            entry_columns!(),
+            ")
+                SELECT key, ",
+            entry_columns!(),
+            " FROM advanced WHERE entry IS NOT NULL AND $2 > 0
+            ),
+            trimmed AS (
+                DELETE FROM tickwheel.history WHERE ctid = ANY (ARRAY (
+                    SELECT old.ctid FROM advanced, LATERAL (
+                        SELECT ctid FROM tickwheel.history
+                        WHERE key = advanced.key AND entry <= advanced.entry - $2 OFFSET 0
+                    ) AS old
+                    WHERE advanced.entry > $2
+                ))
+            ),
+            woken AS (
+                INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
+                SELECT group_name, handler, priority, min(wake_at) FROM (
+                    SELECT freed_group, handler, priority, $1 FROM advanced WHERE freed_group <> ''
+                    UNION ALL
+                    SELECT group_name, handler, priority, greatest(due_at, $1) FROM advanced
+                    WHERE is_claimable AND (group_name <> '' OR priority <> 0)
+                ) AS needed (group_name, handler, priority, wake_at)
+                GROUP BY group_name, handler, priority
+            )
+            SELECT place FROM batch EXCEPT SELECT place FROM advanced"
+        );
+        let (mut finishing, mut advancing, revision) = (Rows::default(), Rows::default(), random());
+        for (place, completion) in completions.iter().enumerate() {
+            let (job, entry) = (completion.job, entry_values(completion.entry));
+            let (place, expected) = (Value::from(place), Value::from(completion.revision));
+            if completion.is_final(keep_runs) {
+                finishing.push([place, job.key.into(), expected].into_iter().chain(entry));
+            } else {
+                let first = [place, expected, completion.group.into()].into_iter();
+                advancing.push(first.chain(queue_values(job, revision)).chain(entry));
+            }
+        }
+        let values = [now.into(), keep_runs.into()];
+        let mut missed: Vec<usize> = self.run_on(finish, &values, &finishing).await?.column()?;
+        missed.append(&mut self.run_on(advance, &values, &advancing).await?.column()?);
+        Ok(missed)
+    }
+}

@@ -1,0 +1,157 @@
+//! Running statements on one connection.
+
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use sqlx::error::BoxDynError;
+use sqlx::sqlite::SqliteValueRef;
+use sqlx::{AssertSqlSafe, Decode, Either, Executor, Sqlite, SqliteConnection};
+
+use super::link::{Link, script};
+use crate::store::backend::value::{Answer, Cells};
+use crate::store::backend::{Namespace, Rows, Value, limited};
+use crate::store::error::Result;
+use crate::store::micros::Micros;
+
+/// The most rows in one statement, which keeps it far below the limit of 32,766 parameters.
+pub(super) const MAX_ROWS: usize = 256;
+
+pub(in crate::store::backend) struct Session<'a> {
+    pub(super) namespace: &'a Namespace,
+    pub(super) on: On<'a>,
+    pub(super) limit: Duration,
+}
+
+pub(super) enum On<'a> {
+    Own(Link),
+    Application(&'a mut SqliteConnection),
+}
+
+impl Session<'_> {
+    fn connection(&mut self) -> &mut SqliteConnection {
+        match &mut self.on {
+            On::Own(link) => link.connection(),
+            On::Application(connection) => connection,
+        }
+    }
+
+    /// Takes the write lock, which a transaction that has read cannot wait for.
+    pub(in crate::store::backend) async fn prepare(&mut self) -> Result<()> {
+        let sql = "UPDATE tickwheel.version SET version = version WHERE false";
+        self.run(sql, &[]).await.map(drop)
+    }
+
+    /// SQLite runs in this process, and has no clock of its own.
+    pub(in crate::store::backend) async fn read_clock(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    pub(in crate::store::backend) async fn run(
+        &mut self,
+        sql: &str,
+        values: &[Value<'_>],
+    ) -> Result<Answer> {
+        let mut answer = Answer::default();
+        self.add(self.translate(sql), values, &[], &mut answer)
+            .await?;
+        Ok(answer)
+    }
+
+    pub(in crate::store::backend) async fn run_on(
+        &mut self,
+        sql: &str,
+        values: &[Value<'_>],
+        rows: &Rows<'_>,
+    ) -> Result<Answer> {
+        let (mut answer, mut left) = (Answer::default(), &rows.values[..]);
+        while !left.is_empty() {
+            // Powers of two make few enough statements for each to stay prepared.
+            let count = 1 << (left.len() / rows.width).min(MAX_ROWS).ilog2();
+            let part;
+            (part, left) = left.split_at(count * rows.width);
+            // sqlx numbers each `?` from the first parameter on, so the named ones have to move up.
+            let sql = shift_parameters(&self.translate(sql), part.len());
+            let row = format!("({})", vec!["?"; rows.width].join(","));
+            let all = format!("VALUES {}", vec![row.as_str(); count].join(","));
+            let sql = sql.replace("$rows", &all).replace("$list", &all);
+            self.add(sql, values, part, &mut answer).await?;
+        }
+        Ok(answer)
+    }
+
+    fn translate(&self, sql: &str) -> String {
+        let sql = (sql.replace("FOR UPDATE", "").replace("SKIP LOCKED", ""))
+            // SQLite makes up the name of a primary key's index.
+            .replace("tickwheel.queue_pkey", "sqlite_autoindex_tickwheel_queue_1")
+            .replace("tickwheel.turns_pkey", "sqlite_autoindex_tickwheel_turns_1")
+            .replace(
+                "tickwheel.limits_pkey",
+                "sqlite_autoindex_tickwheel_limits_1",
+            );
+        self.namespace.as_prefix_in(&sql)
+    }
+
+    async fn add(
+        &mut self,
+        sql: String,
+        values: &[Value<'_>],
+        rows: &[Value<'_>],
+        answer: &mut Answer,
+    ) -> Result<()> {
+        let query = sqlx::query(AssertSqlSafe(sql));
+        let query = rows
+            .iter()
+            .chain(values)
+            .fold(query, |query, value| match *value {
+                Value::Bool(value) => query.bind(value),
+                Value::Int(value) => query.bind(value),
+                Value::Time(value) => query.bind(value.map(Micros::count)),
+                Value::Text(value) => query.bind(value),
+            });
+        let limit = self.limit;
+        let mut steps = self.connection().fetch_many(query);
+        let read = async {
+            while let Some(step) = steps.try_next().await? {
+                match step {
+                    Either::Left(done) => answer.changed += done.rows_affected(),
+                    Either::Right(row) => answer.rows.push(Cells::Sqlite(row)),
+                }
+            }
+            Ok(())
+        };
+        limited(limit, read).await
+    }
+
+    pub(in crate::store::backend) async fn run_script(&mut self, sql: &str) -> Result<()> {
+        let sql = self.namespace.as_prefix_in(sql);
+        limited(self.limit, script(self.connection(), sql)).await
+    }
+
+    pub(in crate::store::backend) async fn commit(self) -> Result<()> {
+        match self.on {
+            On::Own(mut link) => limited(self.limit, link.commit()).await,
+            On::Application(_) => Ok(()),
+        }
+    }
+}
+
+/// Adds `by` to the number of each parameter such as `$1`.
+fn shift_parameters(sql: &str, by: usize) -> String {
+    let mut pieces = sql.split('$');
+    let mut out = String::from_iter(pieces.next());
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit());
+        let number = piece[..piece.len() - rest.len()].parse::<usize>();
+        let number = number
+            .map(|number| (number + by).to_string())
+            .unwrap_or_default();
+        out.extend(["$", &number, rest]);
+    }
+    out
+}
+
+impl Decode<'_, Sqlite> for Micros {
+    fn decode(value: SqliteValueRef<'_>) -> std::result::Result<Micros, BoxDynError> {
+        <i64 as Decode<Sqlite>>::decode(value).map(Micros::new)
+    }
+}

@@ -1,0 +1,174 @@
+//! Parameters and results, for either database.
+
+use sqlx::Row;
+
+use crate::store::error::Result;
+use crate::store::micros::Micros;
+
+/// A parameter. A null has a type too, which PostgreSQL needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::store) enum Value<'a> {
+    Bool(bool),
+    Int(Option<i64>),
+    Time(Option<Micros>),
+    Text(Option<&'a str>),
+}
+
+macro_rules! value_from {
+    ($($type:ty => $variant:ident),*) => {$(
+        impl<'a> From<$type> for Value<'a> {
+            fn from(value: $type) -> Value<'a> {
+                Value::$variant(value.into())
+            }
+        }
+    )*};
+}
+
+value_from!(
+    bool => Bool,
+    i64 => Int,
+    Option<i64> => Int,
+    Micros => Time,
+    Option<Micros> => Time,
+    &'a str => Text,
+    Option<&'a str> => Text
+);
+
+impl From<usize> for Value<'_> {
+    fn from(count: usize) -> Self {
+        i64::try_from(count).unwrap_or(i64::MAX).into()
+    }
+}
+
+impl<'a> From<&'a String> for Value<'a> {
+    fn from(text: &'a String) -> Self {
+        text.as_str().into()
+    }
+}
+
+/// A table of parameters, for `$rows` or `$list`. Each column has one type.
+#[derive(Default)]
+pub(in crate::store) struct Rows<'a> {
+    pub(super) width: usize,
+    /// The rows, one after another.
+    pub(super) values: Vec<Value<'a>>,
+}
+
+impl<'a> Rows<'a> {
+    /// A table with one column.
+    pub(in crate::store) fn list(items: impl IntoIterator<Item: Into<Value<'a>>>) -> Rows<'a> {
+        items.into_iter().map(|item| [item.into()]).collect()
+    }
+
+    pub(in crate::store) fn push(&mut self, row: impl IntoIterator<Item = Value<'a>>) {
+        let before = self.values.len();
+        self.values.extend(row);
+        self.width = self.values.len() - before;
+    }
+}
+
+impl<'a, Row: IntoIterator<Item = Value<'a>>> FromIterator<Row> for Rows<'a> {
+    fn from_iter<I: IntoIterator<Item = Row>>(rows: I) -> Self {
+        let mut all = Rows::default();
+        rows.into_iter().for_each(|row| all.push(row));
+        all
+    }
+}
+
+/// What a statement gives back.
+#[derive(Default)]
+pub(in crate::store) struct Answer {
+    pub(super) rows: Vec<Cells>,
+    /// How many rows it wrote, if it is one that writes.
+    pub(in crate::store) changed: u64,
+}
+
+impl Answer {
+    /// Turns each row into a value.
+    pub(in crate::store) fn read<T, C: FromIterator<T>>(
+        self,
+        mut read: impl FnMut(&mut Reader<'_>) -> Result<T>,
+    ) -> Result<C> {
+        let read = |cells: Cells| {
+            read(&mut Reader {
+                cells: &cells,
+                next: 0,
+            })
+        };
+        self.rows.into_iter().map(read).collect()
+    }
+
+    /// The first column of each row.
+    pub(in crate::store) fn column<T: Cell, C: FromIterator<T>>(self) -> Result<C> {
+        self.read(|row| row.take())
+    }
+
+    /// The first column of the first row, if there is one.
+    pub(in crate::store) fn first<T: Cell>(self) -> Result<Option<T>> {
+        self.rows.first().map(|row| T::read(row, 0)).transpose()
+    }
+}
+
+/// A row of a result.
+pub(in crate::store) enum Cells {
+    #[cfg(feature = "sqlite")]
+    Sqlite(sqlx::sqlite::SqliteRow),
+    #[cfg(feature = "postgres")]
+    Postgres(sqlx::postgres::PgRow),
+}
+
+/// Reads a row from left to right.
+pub(in crate::store) struct Reader<'a> {
+    cells: &'a Cells,
+    next: usize,
+}
+
+impl Reader<'_> {
+    pub(in crate::store) fn take<T: Cell>(&mut self) -> Result<T> {
+        self.next += 1;
+        T::read(self.cells, self.next - 1)
+    }
+
+    /// Passes over this many columns.
+    pub(in crate::store) fn skip(&mut self, columns: usize) {
+        self.next += columns;
+    }
+}
+
+/// A type that a column is read as. The schema fixes the types, so they are not checked again.
+pub(in crate::store) trait Cell: Sized {
+    fn read(cells: &Cells, index: usize) -> Result<Self>;
+}
+
+macro_rules! plain_cells {
+    ($($type:ty),*) => {$(
+        impl Cell for $type {
+            fn read(cells: &Cells, index: usize) -> Result<Self> {
+                Ok(either!(cells, Cells(row) => row.try_get_unchecked(index))?)
+            }
+        }
+    )*};
+}
+
+plain_cells!(bool, i64, Option<i64>, Micros, Option<Micros>);
+
+/// SQLite lets any bytes into a text column, and one such row must not fail a whole batch.
+impl Cell for Option<String> {
+    fn read(cells: &Cells, index: usize) -> Result<Self> {
+        let bytes: Option<&[u8]> = either!(cells, Cells(row) => row.try_get_unchecked(index))?;
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
+    }
+}
+
+impl Cell for String {
+    fn read(cells: &Cells, index: usize) -> Result<Self> {
+        Option::read(cells, index).map(Option::unwrap_or_default)
+    }
+}
+
+/// A count, or a row's place in a batch.
+impl Cell for usize {
+    fn read(cells: &Cells, index: usize) -> Result<Self> {
+        i64::read(cells, index).map(|count| count.try_into().unwrap_or(0))
+    }
+}

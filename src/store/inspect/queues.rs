@@ -1,0 +1,158 @@
+//! Looking at each queue of jobs without reading all its jobs.
+//!
+//! A queue is one stretch of an index, in the order in which its jobs are due. So its first job takes
+//! one lookup, and counting stops wherever the caller's budget does.
+
+use std::time::Duration;
+
+use crate::store::backend::columns::{queue_id_values, read_queue_id};
+use crate::store::backend::{Rows, Session, Value};
+use crate::store::error::Result;
+use crate::store::micros::Micros;
+use crate::store::model::QueueId;
+
+/// The most queues, and the most handlers, that one call finds.
+pub(super) const MAX_QUEUES: usize = 1_000;
+
+/// The claimable jobs of a queue that are due after one time and by another.
+#[derive(Clone)]
+pub(super) struct Stretch {
+    pub(super) queue: QueueId,
+    pub(super) after: Micros,
+    pub(super) by: Micros,
+}
+
+/// The handlers that have jobs, by name. Each step of the recursion is one lookup.
+pub(super) async fn handlers(session: &mut Session<'_>) -> Result<Vec<String>> {
+    let sql = "
+        WITH RECURSIVE walk (found) AS (
+            SELECT (SELECT min(handler) FROM tickwheel.definitions INDEXED BY tickwheel.definitions_handler
+                    WHERE NOT removed)
+            UNION ALL
+            SELECT (SELECT handler FROM tickwheel.definitions INDEXED BY tickwheel.definitions_handler
+                    WHERE NOT removed AND handler > found ORDER BY handler LIMIT 1)
+            FROM walk WHERE found IS NOT NULL
+        )
+        SELECT found FROM walk WHERE found IS NOT NULL LIMIT $1";
+    session.run(sql, &[MAX_QUEUES.into()]).await?.column()
+}
+
+/// The first `limit` groups after `after` that have jobs.
+pub(super) async fn groups_after(
+    session: &mut Session<'_>,
+    after: &str,
+    limit: usize,
+) -> Result<Vec<String>> {
+    let sql = "
+        WITH RECURSIVE walk (found) AS (
+            SELECT (SELECT group_name FROM tickwheel.definitions INDEXED BY tickwheel.definitions_group
+                    WHERE group_name <> '' AND NOT removed AND group_name > $1 ORDER BY group_name LIMIT 1)
+            UNION ALL
+            SELECT (SELECT group_name FROM tickwheel.definitions INDEXED BY tickwheel.definitions_group
+                    WHERE group_name <> '' AND NOT removed AND group_name > found ORDER BY group_name LIMIT 1)
+            FROM walk WHERE found IS NOT NULL
+        )
+        SELECT found FROM walk WHERE found IS NOT NULL LIMIT $2";
+    session
+        .run(sql, &[after.into(), limit.into()])
+        .await?
+        .column()
+}
+
+/// The jobs that are due by `time` in the plain queue of each handler that has any.
+pub(super) async fn plain_due_by(
+    session: &mut Session<'_>,
+    handlers: &[String],
+    time: Micros,
+) -> Result<Vec<Stretch>> {
+    let sql = "
+        WITH batch (handler) AS ($rows)
+        SELECT '', handler, CAST(0 AS bigint), (
+            SELECT due_at FROM tickwheel.queue INDEXED BY tickwheel.queue_due
+            WHERE is_claimable AND group_name = '' AND handler = batch.handler AND priority = 0
+            ORDER BY due_at LIMIT 1
+        ) FROM batch";
+    let found = session.run_on(sql, &[], &Rows::list(handlers)).await?;
+    let heads: Vec<(QueueId, Option<Micros>)> =
+        found.read(|row| Ok((read_queue_id(row)?, row.take()?)))?;
+    let due = heads
+        .into_iter()
+        .filter_map(|(queue, head)| Some((queue, head.filter(|&head| head <= time)?)));
+    Ok(due
+        .map(|(queue, head)| Stretch::from_head(queue, head, time))
+        .collect())
+}
+
+/// The jobs that are due by `time` in the first [`MAX_QUEUES`] other queues that have any, from the
+/// group `first` on. A queue with such a job has a wake-up by then, or is held back by its group.
+pub(super) async fn others_due_by(
+    session: &mut Session<'_>,
+    first: &str,
+    time: Micros,
+) -> Result<Vec<Stretch>> {
+    let sql = "
+        SELECT group_name, handler, priority, head FROM (
+            SELECT DISTINCT group_name, priority, handler, (
+                SELECT due_at FROM tickwheel.queue INDEXED BY tickwheel.queue_due
+                WHERE is_claimable AND group_name = wakeup.group_name AND handler = wakeup.handler
+                    AND priority = wakeup.priority
+                ORDER BY due_at LIMIT 1
+            ) AS head
+            FROM tickwheel.wakeups AS wakeup INDEXED BY tickwheel.wakeups_queue
+            WHERE group_name >= $1 AND (is_held OR wake_at <= $2)
+        ) AS queues
+        WHERE head <= $2 ORDER BY group_name, priority, handler LIMIT $3";
+    let found = session
+        .run(sql, &[first.into(), time.into(), MAX_QUEUES.into()])
+        .await?;
+    found.read(|row| Ok(Stretch::from_head(read_queue_id(row)?, row.take()?, time)))
+}
+
+impl Stretch {
+    /// The jobs from the one that is due at `head` on.
+    pub(super) fn from_head(queue: QueueId, head: Micros, by: Micros) -> Stretch {
+        let after = head.before(Duration::from_micros(1));
+        Stretch { queue, after, by }
+    }
+}
+
+/// For each stretch, how many of its first `cap` jobs there are, and since when the one of those
+/// has waited that has done so longest.
+pub(super) async fn count_stretches(
+    session: &mut Session<'_>,
+    stretches: &[Stretch],
+    cap: usize,
+) -> Result<Vec<(usize, Option<Micros>)>> {
+    // Only a run that was handed back has a `ready_at`, and such runs are at the front.
+    let sql = "
+        WITH batch (group_name, handler, priority, since, until, place) AS ($rows)
+        SELECT place, (
+            SELECT count(*) FROM (
+                SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_due
+                WHERE is_claimable AND group_name = batch.group_name AND handler = batch.handler
+                    AND priority = batch.priority AND due_at > since AND due_at <= until
+                LIMIT $1
+            ) AS due
+        ), (
+            SELECT min(coalesce(ready_at, due_at)) FROM (
+                SELECT ready_at, due_at FROM tickwheel.queue INDEXED BY tickwheel.queue_due
+                WHERE is_claimable AND group_name = batch.group_name AND handler = batch.handler
+                    AND priority = batch.priority AND due_at > since AND due_at <= until
+                ORDER BY due_at LIMIT $1
+            ) AS due
+        ) FROM batch";
+    let rows = Rows::from_iter(stretches.iter().enumerate().map(|(place, stretch)| {
+        let rest: [Value<'_>; 3] = [stretch.after.into(), stretch.by.into(), place.into()];
+        queue_id_values(&stretch.queue).into_iter().chain(rest)
+    }));
+    let mut counts = vec![(0, None); stretches.len()];
+    session
+        .run_on(sql, &[cap.into()], &rows)
+        .await?
+        .read::<(), ()>(|row| {
+            let place: usize = row.take()?;
+            counts[place] = (row.take()?, row.take()?);
+            Ok(())
+        })?;
+    Ok(counts)
+}

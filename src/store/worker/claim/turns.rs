@@ -1,0 +1,253 @@
+//! Whose turn it is, among the queues that a look has found. Pure.
+//!
+//! The highest priority goes first. At equal priority the groups get one job each in turn, beginning
+//! with the one that has waited longest. A group's place in that line is the time of its wake-up, so
+//! all workers see the same line. A queue with no group takes its turns as if it were a group.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::Duration;
+
+use super::allowance::{Allowance, Window};
+use crate::store::backend::POLL;
+use crate::store::backend::queue::{COUNT_CAP, DueQueue, Hold, Place, Requeue, Share, Turn};
+use crate::store::micros::Micros;
+use crate::store::model::QueueId;
+
+/// A queue of another worker's handler gets this long to take its turn. It may have no worker.
+const RIVAL_GRACE: Duration = Duration::from_secs(1);
+
+/// A queue that is due, or that waits for a group of which another queue is.
+#[derive(Debug)]
+pub(super) struct Member {
+    pub(super) queue: QueueId,
+    /// The time of its wake-up, or `None` if it waits for its group.
+    pub(super) since: Option<Micros>,
+    /// Whether this worker has its handler.
+    pub(super) is_own: bool,
+}
+
+/// A group, or a queue that has none.
+#[derive(Debug)]
+pub(super) struct Contender {
+    members: Vec<Member>,
+    place: Micros,
+    allowance: Allowance,
+    /// The group's turn in the database, as it was read with its limits.
+    seen_turn: i64,
+    /// The jobs that it would start, in order, as stretches of one member's jobs: the member's
+    /// position and the number of jobs.
+    lineup: VecDeque<(usize, usize)>,
+    /// The member with another worker's job, for which the line-up has left the last place.
+    yields_to: Option<usize>,
+    /// How many jobs each member has been dealt.
+    dealt: Vec<usize>,
+    /// When each of the jobs that were dealt may start, if the group has a rate.
+    pub(super) windows: VecDeque<Window>,
+}
+
+impl Contender {
+    /// One queue, with no limits. `place` is its place in line.
+    pub(super) fn new(due: DueQueue, place: Micros) -> Contender {
+        let jobs = if due.jobs < COUNT_CAP {
+            due.jobs
+        } else {
+            usize::MAX
+        };
+        let member = Member {
+            queue: due.queue,
+            since: Some(due.since),
+            is_own: true,
+        };
+        Contender {
+            members: vec![member],
+            place,
+            allowance: Allowance::UNLIMITED,
+            seen_turn: 0,
+            lineup: VecDeque::from_iter((jobs > 0).then_some((0, jobs))),
+            yields_to: None,
+            dealt: vec![0],
+            windows: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn group(&self) -> &str {
+        &self.members[0].queue.group
+    }
+
+    pub(super) fn queues(&self) -> impl ExactSizeIterator<Item = &QueueId> {
+        self.members.iter().map(|member| &member.queue)
+    }
+
+    /// Adds another wake-up of the same group, which may be for a queue that it has already.
+    pub(super) fn add(&mut self, member: Member) {
+        if let Some(since) = member.since.filter(|_| member.is_own) {
+            self.place = self.place.min(since);
+        }
+        match self
+            .members
+            .iter_mut()
+            .find(|known| known.queue == member.queue)
+        {
+            Some(known) => known.since = known.since.into_iter().chain(member.since).min(),
+            None => {
+                self.members.push(member);
+                self.dealt.push(0);
+            }
+        }
+    }
+
+    pub(super) fn set_limits(&mut self, allowance: Allowance, seen_turn: i64) {
+        (self.allowance, self.seen_turn) = (allowance, seen_turn);
+    }
+
+    /// Whether it may start a job, and it takes the jobs' own times to tell from which queue.
+    pub(super) fn needs_lineup(&self) -> bool {
+        self.members.len() > 1 && self.allowance.available(1) > 0
+    }
+
+    /// Merges the members' first jobs into one order. Each member has at most `limit` in `firsts`.
+    pub(super) fn line_up(&mut self, firsts: &[Vec<Place>], limit: usize, now: Micros) {
+        let mut jobs = Vec::new();
+        for (at, (member, places)) in self.members.iter().zip(firsts).enumerate() {
+            // Behind the last of a full list there may be more, so no later job is known to be next.
+            let is_last_known = |nth| member.is_own && nth + 1 == limit;
+            let rank = |(nth, &place)| {
+                (
+                    Reverse(member.queue.priority),
+                    place,
+                    at,
+                    is_last_known(nth),
+                )
+            };
+            jobs.extend(places.iter().enumerate().map(rank));
+        }
+        jobs.sort_unstable();
+
+        self.lineup.clear();
+        let (available, mut rival) = (self.allowance.available(jobs.len() + 1), None);
+        for (_, _, at, is_last_known) in jobs {
+            let member = &self.members[at];
+            if !member.is_own {
+                let is_awake = member.since.is_none_or(|since| since + RIVAL_GRACE > now);
+                rival = rival.or((is_awake && self.allowance.is_limited()).then_some(at));
+                continue;
+            }
+            // The group's last place is left to another worker's job that comes first. That worker
+            // would otherwise never get one, since this one learns first when its own runs end.
+            if rival.is_some() && self.lineup.len() + 1 == available {
+                self.yields_to = rival;
+                break;
+            }
+            self.lineup.push_back((at, 1));
+            if is_last_known {
+                break;
+            }
+        }
+    }
+
+    /// The priority of the job that it would start next, if it may start one.
+    fn next_priority(&self) -> Option<i64> {
+        let &(at, _) = self
+            .lineup
+            .front()
+            .filter(|_| self.allowance.available(1) > 0)?;
+        Some(self.members[at].queue.priority)
+    }
+
+    fn take(&mut self) {
+        let (at, jobs) = self.lineup.front_mut().expect("it has a next priority");
+        self.dealt[*at] += 1;
+        *jobs -= 1;
+        if *jobs == 0 {
+            self.lineup.pop_front();
+        }
+        self.windows.extend(self.allowance.take());
+    }
+
+    /// What to claim for it.
+    pub(super) fn shares(&self, now: Micros) -> impl Iterator<Item = Share> {
+        let turn = self.allowance.is_limited().then(|| Turn {
+            seen: self.seen_turn,
+            paid_until: self.allowance.paid_until().unwrap_or(now),
+        });
+        let dealt = self
+            .members
+            .iter()
+            .zip(&self.dealt)
+            .filter(|(_, jobs)| **jobs > 0);
+        dealt.map(move |(member, &jobs)| Share {
+            queue: member.queue.clone(),
+            jobs,
+            // A plain queue was found by its first job, so nothing before that is worth reading.
+            from: member
+                .since
+                .filter(|_| member.queue.is_plain())
+                .unwrap_or(Micros::MIN),
+            turn,
+        })
+    }
+
+    /// The wake-ups to replace after the claim.
+    pub(super) fn requeues(&self, now: Micros) -> Vec<Requeue> {
+        let is_served = self.dealt.iter().any(|&jobs| jobs > 0);
+        // One that could have had a job, and only found no room, keeps its wake-ups and its place.
+        if self.members[0].queue.is_plain() || (!is_served && self.next_priority().is_some()) {
+            return Vec::new();
+        }
+        let rival = self.yields_to.filter(|_| self.lineup.is_empty());
+        let hold = self
+            .allowance
+            .hold(if is_served { now } else { self.place.min(now) });
+        let requeue = |(at, member): (usize, &Member)| {
+            let hold = match (member.is_own, member.since) {
+                // The rival's worker wakes this queue when it has had its turn, but it may never come.
+                (true, _) if rival.is_some() => Hold {
+                    until: now + POLL,
+                    ..hold
+                },
+                (true, _) => hold,
+                // Its time shows for how long its worker has left it waiting, so that stays.
+                (false, Some(since)) => Hold::until(since),
+                // Only the rival is woken. Two workers that both yield would wake each other for ever.
+                (false, None) if rival.is_some_and(|rival| rival != at) => return None,
+                (false, None) => self.allowance.hold(now),
+            };
+            let queue = member.queue.clone();
+            Some(Requeue { queue, hold })
+        };
+        self.members
+            .iter()
+            .enumerate()
+            .filter_map(requeue)
+            .collect()
+    }
+
+    /// Whether the group has room left for a queue of another worker that has been waiting for it.
+    pub(super) fn frees_others(&self) -> bool {
+        let is_held_abroad = |member: &Member| !member.is_own && member.since.is_none();
+        self.members.iter().any(is_held_abroad) && self.allowance.available(1) > 0
+    }
+}
+
+/// Shares `room` among the contenders, one job at a time. No job below the priority `lowest` is dealt.
+pub(super) fn deal(contenders: &mut [Contender], room: usize, lowest: i64) {
+    let entry = |contender: &Contender, at: usize, laps: usize| {
+        let priority = contender
+            .next_priority()
+            .filter(|&priority| priority >= lowest)?;
+        Some((priority, Reverse((laps, contender.place, at))))
+    };
+    let all = contenders.iter().enumerate();
+    let mut line = BinaryHeap::from_iter(all.filter_map(|(at, contender)| entry(contender, at, 0)));
+    for _ in 0..room {
+        let Some((_, Reverse((laps, _, at)))) = line.pop() else {
+            return;
+        };
+        contenders[at].take();
+        line.extend(entry(&contenders[at], at, laps + 1));
+    }
+}
+
+#[cfg(test)]
+mod tests;

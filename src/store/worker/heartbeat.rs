@@ -1,0 +1,268 @@
+//! The loop that keeps the worker's lease, and follows edits to the jobs that it holds.
+//!
+//! It has two halves that run side by side. One renews the lease, which is a write. The other only
+//! reads, so it goes on while another client keeps SQLite's write lock. `lease` says why both count.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::backoff::Backoff;
+use super::claims::EditSeen;
+use super::handler::storable;
+use super::health::Duty;
+use super::lease::Moment;
+use super::{Context, DAY};
+use crate::store::backend::{Begin, Session};
+use crate::store::error::Result;
+use crate::store::micros::Micros;
+use crate::store::random;
+
+/// The most time between two reads, so that an abort reaches its run within a second.
+const WATCH_INTERVAL: Duration = Duration::from_millis(400);
+
+/// The longest grace period. It is what a crashed worker's jobs wait even if its lease ended long ago.
+pub(super) const MAX_GRACE: Duration = Duration::from_secs(5);
+
+/// The lease of a worker that rests on paused time.
+const FOR_EVER: Duration = DAY.saturating_mul(365 * 100);
+
+const SIGN_OFF_LIMIT: Duration = Duration::from_secs(2);
+
+pub(super) struct Heartbeat<'a> {
+    context: &'a Context,
+    started_at: Micros,
+    grace: Duration,
+    /// Whether the latest read has succeeded, and has shown no mark on the lease.
+    reads_no_mark: AtomicBool,
+}
+
+impl<'a> Heartbeat<'a> {
+    pub(super) fn new(context: &'a Context) -> Self {
+        Heartbeat {
+            context,
+            started_at: context.database().now(),
+            grace: MAX_GRACE.min(context.setup.lease / 4),
+            reads_no_mark: AtomicBool::new(true),
+        }
+    }
+
+    /// Takes the worker's first lease.
+    pub(super) async fn register(&self) -> Result<()> {
+        self.renew(Begin::WRITE, self.context.setup.lease).await
+    }
+
+    /// Never ends.
+    pub(super) async fn run(&self) {
+        tokio::join!(self.keep_renewing(), self.keep_watching());
+    }
+
+    async fn keep_renewing(&self) {
+        let Context {
+            setup,
+            claims,
+            leases,
+            ..
+        } = self.context;
+        let (mut backoff, mut is_resting) = (Backoff::new(self.context, Duty::Renew), false);
+        loop {
+            tokio::select! {
+                () = leases.renew_now.notified() => {}
+                () = sleep(setup.lease / 4), if !is_resting => {}
+                () = claims.wait_for_any(), if is_resting => {}
+            }
+            // A virtual month must not take a third of a million renewals. So on paused time a worker
+            // that holds nothing takes a lease with no end, and shortens it at its next claim.
+            is_resting = self.context.database().has_virtual_clock() && claims.is_empty();
+            let length = if is_resting { FOR_EVER } else { setup.lease };
+            let mut result = self.renew(backoff.limit(Begin::WRITE), length).await;
+            while let Err(error) = result {
+                let wait = backoff.on_failure(&error);
+                let try_again = async {
+                    sleep(wait).await;
+                    self.renew(backoff.limit(Begin::WRITE), length).await
+                };
+                result = tokio::select! {
+                    biased;
+                    never = self.give_up_at_the_end() => match never {},
+                    result = try_again => result,
+                };
+            }
+            backoff.on_success();
+        }
+    }
+
+    /// While renewals fail, drops the worker's runs as soon as reads cannot keep the lease either.
+    async fn give_up_at_the_end(&self) -> std::convert::Infallible {
+        let lease = self.context.leases.current();
+        while !lease.is_lost() {
+            if !lease.is_good(Moment::now(self.context.database()))
+                && !self.reads_no_mark.load(Relaxed)
+            {
+                self.lose("it could not be renewed");
+            }
+            sleep(self.watch_interval() / 2).await;
+        }
+        std::future::pending().await
+    }
+
+    fn lose(&self, why: &str) {
+        if self.context.leases.lose() && !self.context.claims.is_empty() {
+            tracing::warn!(
+                why,
+                "stopping stored runs, since the worker's lease is lost"
+            );
+        }
+        self.context.claims.abort_all();
+    }
+
+    /// Extends the lease to `length` from now. If its row is gone, the worker takes a new identity,
+    /// since others are freeing every claim that has the old one.
+    async fn renew(&self, begin: Begin, length: Duration) -> Result<()> {
+        let sql = "UPDATE tickwheel.leases
+                   SET seen_at = $2, alive_until = $3, is_suspected = false, takeover_at = NULL
+                   WHERE worker = $1";
+        let Context {
+            heartbeat_database: database,
+            leases,
+            ..
+        } = self.context;
+        let mut session = database.begin(begin.autocommit()).await?;
+        session.read_clock().await?;
+        let (lease, asked, now) = (leases.current(), Moment::now(database), session.now());
+        let mut worker = lease.worker;
+        let renewed = session
+            .run(sql, &[worker.into(), now.into(), (now + length).into()])
+            .await?;
+        if renewed.changed == 0 {
+            self.lose("another worker has taken it over");
+            worker = random();
+            self.insert(&mut session, worker, now, now + length).await?;
+        }
+        session.commit().await?;
+
+        // The runs stop a little before the database lets anyone else have their jobs.
+        let good_until = asked + length / 10 * 9;
+        match lease.is_lost() {
+            true => leases.begin(worker, good_until),
+            false => lease.set_good_until(good_until),
+        }
+        Ok(())
+    }
+
+    async fn insert(
+        &self,
+        session: &mut Session<'_>,
+        worker: i64,
+        now: Micros,
+        alive_until: Micros,
+    ) -> Result<()> {
+        let sql = "INSERT INTO tickwheel.leases (
+                       worker, name, handlers, concurrency, grace_micros, started_at, seen_at, alive_until
+                   ) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
+        let setup = &self.context.setup;
+        let handlers = serde_json::Value::from_iter(setup.handlers.keys().cloned()).to_string();
+        let name = process_name();
+        let values = [
+            worker.into(),
+            (&name).into(),
+            (&handlers).into(),
+            setup.scheduler.max_concurrency().into(),
+            (self.grace.as_micros() as i64).into(),
+            self.started_at.into(),
+            now.into(),
+            alive_until.into(),
+        ];
+        session.run(sql, &values).await.map(drop)
+    }
+
+    /// There are several reads in each grace period.
+    fn watch_interval(&self) -> Duration {
+        WATCH_INTERVAL.min(self.grace / 4)
+    }
+
+    async fn keep_watching(&self) {
+        let mut backoff = Backoff::new(self.context, Duty::Watch);
+        let mut poller = self.context.database().poller(self.watch_interval());
+        loop {
+            poller.tick().await;
+            while let Err(error) = self.watch(backoff.limit(Begin::READ)).await {
+                self.reads_no_mark.store(false, Relaxed);
+                sleep(backoff.on_failure(&error)).await;
+            }
+            backoff.on_success();
+        }
+    }
+
+    async fn watch(&self, begin: Begin) -> Result<()> {
+        let own_lease = "SELECT is_suspected FROM tickwheel.leases WHERE worker = $1";
+        // An edit gives a claimed row a new revision, which puts it into this small index.
+        let edited = "
+            SELECT queue.key, claim, job.id, job.removed, aborting
+            FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_edited
+            CROSS JOIN tickwheel.definitions AS job INDEXED BY tickwheel.definitions_key
+                ON (job.key = queue.key)
+            WHERE revision <> claim AND worker = $1";
+        let Context {
+            heartbeat_database: database,
+            claims,
+            leases,
+            ..
+        } = self.context;
+        let mut session = database.begin(begin.autocommit()).await?;
+        session.read_clock().await?;
+        let (lease, asked) = (leases.current(), Moment::now(database));
+        let is_suspected = session
+            .run(own_lease, &[lease.worker.into()])
+            .await?
+            .first()?;
+        self.reads_no_mark
+            .store(is_suspected == Some(false), Relaxed);
+        if is_suspected != Some(false) {
+            // The renewal clears the mark, or finds the row gone.
+            leases.renew_now.notify_one();
+        } else if !lease.is_good(asked + self.grace / 10 * 9) {
+            lease.set_good_until(asked + self.grace / 10 * 9);
+        }
+        if !claims.is_empty() {
+            session
+                .run(edited, &[lease.worker.into()])
+                .await?
+                .read::<(), ()>(|row| {
+                    let claim = (row.take()?, row.take()?);
+                    let edit = EditSeen {
+                        job_id: row.take()?,
+                        is_removed: row.take()?,
+                        is_aborting: row.take()?,
+                    };
+                    claims.follow_edit(claim, edit);
+                    Ok(())
+                })?;
+        }
+        session.commit().await
+    }
+
+    /// Gives the lease up, once the worker holds nothing.
+    pub(super) async fn sign_off(&self) -> Result<()> {
+        let begin = Begin::WRITE.time_limit(SIGN_OFF_LIMIT).autocommit();
+        let mut session = self.context.heartbeat_database.begin(begin).await?;
+        let worker = self.context.leases.current().worker;
+        session
+            .run(
+                "DELETE FROM tickwheel.leases WHERE worker = $1",
+                &[worker.into()],
+            )
+            .await?;
+        session.commit().await
+    }
+}
+
+/// The machine and the process.
+fn process_name() -> String {
+    let host = std::fs::read_to_string("/etc/hostname")
+        .or_else(|_| std::env::var("HOSTNAME"))
+        .or_else(|_| std::env::var("COMPUTERNAME"))
+        .unwrap_or_default();
+    format!("{}:{}", storable(host.trim()), std::process::id())
+}
