@@ -64,6 +64,7 @@ macro_rules! progress_columns {
 pub(in crate::store) const PROGRESS_COLUMNS: usize = 25;
 
 pub(in crate::store) fn read_progress(row: &mut Reader<'_>) -> Result<Progress> {
+    let counter = |row: &mut Reader<'_>| row.take().map(Option::<i64>::unwrap_or_default);
     Ok(Progress {
         enabled: row.take()?,
         retired: row.take()?,
@@ -79,15 +80,15 @@ pub(in crate::store) fn read_progress(row: &mut Reader<'_>) -> Result<Progress> 
         failed_slot: row.take()?,
         succeeded_slot: row.take()?,
         finished_at: row.take()?,
-        asked: row.take()?,
-        attempts: row.take()?,
-        errors: row.take()?,
-        crashes: row.take()?,
-        runs: row.take()?,
-        runs_before: row.take()?,
-        failures: row.take()?,
-        skipped: row.take()?,
-        entries: row.take()?,
+        asked: counter(row)?,
+        attempts: counter(row)?,
+        errors: counter(row)?,
+        crashes: counter(row)?,
+        runs: counter(row)?,
+        runs_before: counter(row)?,
+        failures: counter(row)?,
+        skipped: counter(row)?,
+        entries: counter(row)?,
         problem: row.take()?,
         last_error: row.take()?,
     })
@@ -128,8 +129,8 @@ fn progress_values(progress: &Progress) -> [Value<'_>; PROGRESS_COLUMNS] {
 macro_rules! queue_columns {
     () => {
         concat!(
-            "key, revision, handler, group_name, priority, write_order, is_claimable, claim, worker,
-             claimed_at, claimed_group, ",
+            "key, revision, handler, group_name, priority, write_order, is_in_line, is_edited, claim,
+             worker, claimed_at, claimed_group, ",
             $crate::store::backend::columns::progress_columns!()
         )
     };
@@ -145,6 +146,8 @@ pub(in crate::store) fn queue_values(job: &Job, revision: i64) -> impl Iterator<
         job.definition.priority.into(),
         job.write_order.into(),
         job.is_claimable().into(),
+        // Only an edit writes a whole row and leaves a claim in it.
+        claim.is_some().into(),
         claim.map(|claim| claim.id).into(),
         claim.map(|claim| claim.worker).into(),
         claim.map(|claim| claim.at).into(),

@@ -55,7 +55,7 @@ pub(super) use namespace::Namespace;
 pub(super) use poller::POLL;
 pub(super) use session::{AppConnection, Begin, Session};
 pub(super) use time_limit::{DEFAULT_LIMIT, limited};
-pub(super) use value::{Reader, Rows, Value};
+pub(super) use value::{Cell, Reader, Rows, Value};
 
 use super::error::{Result, StoreError};
 use super::micros::Micros;

@@ -68,7 +68,7 @@ pub(super) fn new_progress(job: &Job) -> [Value<'_>; 6] {
         progress.next_slot.into(),
         progress.planned_at.into(),
         progress.finished_at.into(),
-        progress.skipped.into(),
+        Some(progress.skipped).filter(|&slots| slots > 0).into(),
     ]
 }
 
@@ -285,21 +285,75 @@ pub(in crate::store) struct Turn {
     pub(in crate::store) paid_until: Micros,
 }
 
+/// The mark that one statement puts on the jobs that it claims.
+pub(in crate::store) struct NewClaim {
+    pub(in crate::store) id: i64,
+    pub(in crate::store) worker: i64,
+    pub(in crate::store) at: Micros,
+    /// The attempts are likely to end at once, so plain jobs need not leave the line meanwhile.
+    pub(in crate::store) is_brief: bool,
+}
+
+/// A claim on a job, as [`list_claims`] finds it.
+pub(in crate::store) struct ListedClaim {
+    pub(in crate::store) key: i64,
+    pub(in crate::store) id: i64,
+    pub(in crate::store) worker: i64,
+    /// `None` if the worker's lease has been taken over, or given up.
+    pub(in crate::store) lease_until: Option<Micros>,
+    pub(in crate::store) handler: String,
+    /// The group whose limit it counts against.
+    pub(in crate::store) group: String,
+    /// Whether it is for a run of this job, and not for one of a removed job of the same name.
+    pub(in crate::store) has_run: bool,
+}
+
+/// The claims of all workers.
+///
+/// A claim usually takes its job out of the line and gives it a `claimed_group`, and an index finds
+/// it by that. But on PostgreSQL, changing an indexed column makes a claim 70% slower. So a brief
+/// claim of a plain job changes none. The job stays in line, and others pass it over for its `claim`.
+///
+/// Jobs are claimed from the front, so those claims are looked for only among the first few thousand
+/// due jobs of each plain queue. One that is further back is found when the queue has moved up.
+pub(in crate::store) async fn list_claims(session: &mut Session<'_>) -> Result<Vec<ListedClaim>> {
+    let now = session.now();
+    let answer = either!(&mut session.connection, AnySession(it) => it.list_claims(now).await?);
+    answer.read(|row| {
+        Ok(ListedClaim {
+            key: row.take()?,
+            id: row.take()?,
+            worker: row.take()?,
+            lease_until: row.take()?,
+            handler: row.take()?,
+            group: row.take()?,
+            has_run: row.take()?,
+        })
+    })
+}
+
 /// A job that has just been claimed, with its arguments.
 pub(in crate::store) type ClaimedJob = (Job, Args);
 
 /// Marks the first due jobs of each share with the claim, and returns them in no order. It passes
-/// over rows that are locked.
+/// over rows that are locked, and commits the session.
 ///
 /// Nothing but the mark is written: see [`Job::begin`].
 pub(in crate::store) async fn claim(
-    session: &mut Session<'_>,
+    mut session: Session<'_>,
     shares: &[Share],
-    (id, worker, at): (i64, i64, Micros),
+    NewClaim {
+        id,
+        worker,
+        at,
+        is_brief,
+    }: NewClaim,
 ) -> Result<Vec<ClaimedJob>> {
-    let values = [id.into(), worker.into(), at.into()];
+    let values = [id.into(), worker.into(), at.into(), is_brief.into()];
     let answer =
         either!(&mut session.connection, AnySession(it) => it.claim(&values, shares).await?);
+    // The rows are decoded after the commit, so that others can write to SQLite meanwhile.
+    session.commit().await?;
     answer.read(|row: &mut Reader<'_>| {
         let (mut job, args) = read_definition(row)?;
         (job.write_order, job.progress) = (row.take()?, read_progress(row)?);
@@ -338,12 +392,13 @@ impl Completion<'_> {
 /// Writes each job's row and adds its entry, of which the job keeps its latest `keep_runs`.
 ///
 /// Returns the positions of the completions that were not written, because the row has another
-/// revision by now or is locked.
+/// revision by now or another client has locked it. `are_locked` says that the session has itself.
 pub(in crate::store) async fn complete(
     session: &mut Session<'_>,
     completions: &[Completion<'_>],
     keep_runs: i64,
+    are_locked: bool,
 ) -> Result<Vec<usize>> {
     let now = session.now();
-    either!(&mut session.connection, AnySession(it) => it.complete(completions, keep_runs, now).await)
+    either!(&mut session.connection, AnySession(it) => it.complete(completions, keep_runs, are_locked, now).await)
 }

@@ -81,6 +81,9 @@ pub(in crate::store) struct Answer {
     pub(super) rows: Vec<Cells>,
     /// How many rows it wrote, if it is one that writes.
     pub(in crate::store) changed: u64,
+    /// Each row is a JSON array of arrays, which stand for the real rows.
+    #[cfg(feature = "sqlite")]
+    pub(super) is_packed: bool,
 }
 
 impl Answer {
@@ -95,6 +98,15 @@ impl Answer {
                 next: 0,
             })
         };
+        #[cfg(feature = "sqlite")]
+        if self.is_packed {
+            let mut rows = Vec::new();
+            for packed in &self.rows {
+                let unpacked = serde_json::from_str(&String::read(packed, 0)?);
+                rows.append(&mut unpacked.map_err(|error| sqlx::Error::Decode(error.into()))?);
+            }
+            return rows.into_iter().map(Cells::Json).map(read).collect();
+        }
         self.rows.into_iter().map(read).collect()
     }
 
@@ -113,6 +125,8 @@ impl Answer {
 pub(in crate::store) enum Cells {
     #[cfg(feature = "sqlite")]
     Sqlite(sqlx::sqlite::SqliteRow),
+    #[cfg(feature = "sqlite")]
+    Json(Vec<serde_json::Value>),
     #[cfg(feature = "postgres")]
     Postgres(sqlx::postgres::PgRow),
 }
@@ -140,22 +154,45 @@ pub(in crate::store) trait Cell: Sized {
     fn read(cells: &Cells, index: usize) -> Result<Self>;
 }
 
-macro_rules! plain_cells {
-    ($($type:ty),*) => {$(
+/// `$json` makes the type from the number in a JSON value, if that has one.
+macro_rules! plain_cell {
+    ($type:ty, $json:expr) => {
         impl Cell for $type {
             fn read(cells: &Cells, index: usize) -> Result<Self> {
-                Ok(either!(cells, Cells(row) => row.try_get_unchecked(index))?)
+                Ok(match cells {
+                    #[cfg(feature = "sqlite")]
+                    Cells::Sqlite(row) => row.try_get_unchecked(index)?,
+                    #[cfg(feature = "sqlite")]
+                    Cells::Json(row) => $json(row[index].as_i64()),
+                    #[cfg(feature = "postgres")]
+                    Cells::Postgres(row) => row.try_get_unchecked(index)?,
+                })
             }
         }
-    )*};
+    };
 }
 
-plain_cells!(bool, i64, Option<i64>, Micros, Option<Micros>);
+plain_cell!(bool, |number: Option<i64>| number
+    .is_some_and(|number| number != 0));
+plain_cell!(i64, Option::unwrap_or_default);
+plain_cell!(Option<i64>, std::convert::identity);
+plain_cell!(Micros, |number: Option<i64>| Micros::new(
+    number.unwrap_or_default()
+));
+plain_cell!(Option<Micros>, |number: Option<i64>| number
+    .map(Micros::new));
 
-/// SQLite lets any bytes into a text column, and one such row must not fail a whole batch.
 impl Cell for Option<String> {
     fn read(cells: &Cells, index: usize) -> Result<Self> {
-        let bytes: Option<&[u8]> = either!(cells, Cells(row) => row.try_get_unchecked(index))?;
+        let bytes: Option<&[u8]> = match cells {
+            #[cfg(feature = "sqlite")]
+            Cells::Sqlite(row) => row.try_get_unchecked(index)?,
+            #[cfg(feature = "sqlite")]
+            Cells::Json(row) => return Ok(row[index].as_str().map(str::to_owned)),
+            #[cfg(feature = "postgres")]
+            Cells::Postgres(row) => row.try_get_unchecked(index)?,
+        };
+        // SQLite lets any bytes into a text column, and one such row must not fail a whole batch.
         Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
     }
 }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::queues::{self, MAX_QUEUES, Stretch};
 use super::status::{WithArgs, statuses};
+use crate::State;
 use crate::store::backend::{Begin, queue};
 use crate::store::micros::Micros;
 use crate::store::{RunRecord, Store, StoreError, StoredStatus, tables};
@@ -175,18 +176,16 @@ impl Store {
         }
 
         // A job that is claimed is in no queue, and may have further runs ahead.
-        let sql = "SELECT key FROM tickwheel.queue INDEXED BY tickwheel.queue_claimed
-                   WHERE claimed_group IS NOT NULL AND enabled AND due_at IS NOT NULL LIMIT $1";
-        keys.append(
-            &mut session
-                .run(sql, &[JOBS_OF_A_QUEUE.into()])
-                .await?
-                .column()?,
-        );
+        let claims = queue::list_claims(&mut session).await?;
+        keys.extend(claims.iter().take(JOBS_OF_A_QUEUE).map(|claim| claim.key));
         keys.sort_unstable();
         keys.dedup();
         let jobs = tables::read_by_key(&mut session, &keys).await?;
-        for job in statuses(&mut session, jobs, WithArgs::No).await? {
+        let jobs = statuses(&mut session, jobs, WithArgs::No).await?;
+        for job in jobs
+            .into_iter()
+            .filter(|job| !matches!(job.state, State::Paused | State::Finished))
+        {
             all.of(&job.handler).jobs.push(job);
         }
         session.commit().await?;

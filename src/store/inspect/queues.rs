@@ -69,7 +69,8 @@ pub(super) async fn plain_due_by(
         WITH batch (handler) AS ($rows)
         SELECT '', handler, CAST(0 AS bigint), (
             SELECT due_at FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-            WHERE is_claimable AND group_name = '' AND handler = batch.handler AND priority = 0
+            WHERE is_in_line AND claim IS NULL
+                    AND group_name = '' AND handler = batch.handler AND priority = 0
             ORDER BY due_at LIMIT 1
         ) FROM batch";
     let found = session.run_on(sql, &[], &Rows::list(handlers)).await?;
@@ -94,7 +95,8 @@ pub(super) async fn others_due_by(
         SELECT group_name, handler, priority, head FROM (
             SELECT DISTINCT group_name, priority, handler, (
                 SELECT due_at FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                WHERE is_claimable AND group_name = wakeup.group_name AND handler = wakeup.handler
+                WHERE is_in_line AND claim IS NULL
+                    AND group_name = wakeup.group_name AND handler = wakeup.handler
                     AND priority = wakeup.priority
                 ORDER BY due_at LIMIT 1
             ) AS head
@@ -129,14 +131,16 @@ pub(super) async fn count_stretches(
         SELECT place, (
             SELECT count(*) FROM (
                 SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                WHERE is_claimable AND group_name = batch.group_name AND handler = batch.handler
+                WHERE is_in_line AND claim IS NULL
+                    AND group_name = batch.group_name AND handler = batch.handler
                     AND priority = batch.priority AND due_at > since AND due_at <= until
                 LIMIT $1
             ) AS due
         ), (
             SELECT min(coalesce(ready_at, due_at)) FROM (
                 SELECT ready_at, due_at FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                WHERE is_claimable AND group_name = batch.group_name AND handler = batch.handler
+                WHERE is_in_line AND claim IS NULL
+                    AND group_name = batch.group_name AND handler = batch.handler
                     AND priority = batch.priority AND due_at > since AND due_at <= until
                 ORDER BY due_at LIMIT $1
             ) AS due

@@ -21,7 +21,7 @@ use crate::store::model::Job;
 const SHORT_WALK: usize = 10_000;
 
 /// An attempt at the job is in progress. A claim that no edit has met has not written its run yet.
-pub(super) const RUNNING: &str = "coalesce((run_slot IS NOT NULL OR revision = claim)
+const RUNNING: &str = "coalesce((run_slot IS NOT NULL OR revision = claim)
     AND (SELECT alive_until FROM tickwheel.leases WHERE worker = queue.worker) > $1, false)";
 
 /// The job's latest run has failed, and no claim has begun another.
@@ -290,15 +290,21 @@ impl<'a> Search<'a> {
         }
         let (index, in_index) = filter.queue_index();
         let on_progress = and([Some(&filter.on_queue_id("queue")), on_progress.as_deref()]);
-        let succeeded = match (filter.admits_succeeded(), &filter.handler) {
+        let others = match (filter.admits_succeeded(), &filter.handler) {
+            // A brief claim leaves a plain job in line: see `queue::list_claims`.
+            _ if filter.state == Some(State::Running) => &format!(
+                "UNION ALL SELECT key FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_due
+                 WHERE is_in_line AND group_name = '' AND priority = 0 AND due_at <= $1
+                     AND coalesce(claim IS NOT NULL AND {on_progress}, false)"
+            ),
             (false, _) => "",
             (true, None) => {
                 "UNION ALL SELECT key FROM tickwheel.history INDEXED BY tickwheel.history_finished
-                             WHERE finished_handler IS NOT NULL"
+                 WHERE finished_handler IS NOT NULL"
             }
             (true, Some(_)) => {
                 "UNION ALL SELECT key FROM tickwheel.history INDEXED BY tickwheel.history_finished
-                                WHERE finished_handler = $5"
+                 WHERE finished_handler = $5"
             }
         };
         // The last condition names both tables. For one on `job` alone, SQLite might first read all
@@ -307,7 +313,7 @@ impl<'a> Search<'a> {
             "SELECT name FROM (
                  SELECT key FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_{index}
                  WHERE {in_index} AND coalesce({on_progress}, false)
-                 {succeeded}
+                 {others}
              ) AS found
              CROSS JOIN tickwheel.definitions AS job INDEXED BY tickwheel.definitions_key
                  ON (job.key = found.key)

@@ -6,9 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::queues::{self, MAX_QUEUES, Stretch};
-use super::search::{FAILED, RUNNING};
+use super::search::FAILED;
 use crate::Limits;
 use crate::schedule::limits::{limits_for, prefix_of};
+use crate::store::backend::queue::{self, ListedClaim};
 use crate::store::backend::{Begin, Rows, Session};
 use crate::store::job::check_text;
 use crate::store::micros::Micros;
@@ -279,7 +280,9 @@ impl Counts {
             .iter()
             .for_each(|handler| counts.add(handler, "", |_| {}));
         counts.add_due(session, due, now).await?;
-        counts.add_claimed(session, now).await?;
+        for claim in queue::list_claims(session).await? {
+            counts.add_claim(&claim, now);
+        }
 
         let parked = ("queue_parked", "problem IS NOT NULL AND enabled");
         for (handler, group, jobs) in tally(session, handlers, parked, UNREADABLE_BUDGET).await?.0 {
@@ -299,25 +302,15 @@ impl Counts {
     }
 
     /// A claim counts for the group whose limit it uses. One whose worker has died counts as due.
-    async fn add_claimed(
-        &mut self,
-        session: &mut Session<'_>,
-        now: Micros,
-    ) -> Result<(), StoreError> {
-        let sql = format!(
-            "SELECT handler, claimed_group, count(*) FILTER (WHERE {RUNNING}),
-                 count(*) FILTER (WHERE enabled AND due_at <= $1 AND NOT {RUNNING})
-             FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_claimed
-             WHERE claimed_group IS NOT NULL GROUP BY handler, claimed_group"
-        );
-        session.run(&sql, &[now.into()]).await?.read(|row| {
-            let (handler, group): (String, String) = (row.take()?, row.take()?);
-            let (running, due) = (count(row.take()?), count(row.take()?));
-            self.add(&handler, &group, |it| {
-                (it.running, it.due) = (it.running + running, it.due + due)
-            });
-            Ok(())
-        })
+    fn add_claim(&mut self, claim: &ListedClaim, now: Micros) {
+        let is_running = claim.has_run && claim.lease_until > Some(now);
+        self.add(&claim.handler, &claim.group, |it| {
+            *(if is_running {
+                &mut it.running
+            } else {
+                &mut it.due
+            }) += 1
+        });
     }
 
     async fn add_due(

@@ -219,7 +219,8 @@ async fn write(context: &Context, batch: &mut [Settled], begin: Begin) -> Result
         entry: settled.entry.as_ref(),
     }));
     let mut session = database.begin(begin.autocommit()).await?;
-    let mut refused = queue::complete(&mut session, &completions, context.setup.keep_runs).await?;
+    let mut refused =
+        queue::complete(&mut session, &completions, context.setup.keep_runs, false).await?;
     session.commit().await?;
     if refused.is_empty() {
         return Ok(Vec::new());
@@ -298,7 +299,7 @@ pub(super) async fn end_claims(
         group,
         entry: entry.as_ref(),
     }));
-    queue::complete(session, &completions, context.setup.keep_runs).await?;
+    queue::complete(session, &completions, context.setup.keep_runs, true).await?;
     // A removed job was kept only for its claim, and goes with it.
     let mut deletions = Vec::from_iter(removed.iter().map(Change::of));
     deletions.iter_mut().for_each(|change| change.new.release());

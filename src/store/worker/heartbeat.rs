@@ -197,13 +197,13 @@ impl<'a> Heartbeat<'a> {
 
     async fn watch(&self, begin: Begin) -> Result<()> {
         let own_lease = "SELECT is_suspected FROM tickwheel.leases WHERE worker = $1";
-        // An edit gives a claimed row a new revision, which puts it into this small index.
+        // An edit of a claimed job puts its row into this small index.
         let edited = "
             SELECT queue.key, claim, job.id, job.removed, aborting
             FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_edited
             CROSS JOIN tickwheel.definitions AS job INDEXED BY tickwheel.definitions_key
                 ON (job.key = queue.key)
-            WHERE revision <> claim AND worker = $1";
+            WHERE is_edited AND worker = $1";
         let Context {
             heartbeat_database: database,
             claims,

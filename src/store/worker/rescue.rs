@@ -5,11 +5,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::backoff::Backoff;
-use super::claims::ClaimKey;
 use super::complete::end_claims;
 use super::health::Duty;
 use super::{Context, MAX_BATCH};
-use crate::store::backend::{Begin, Reader};
+use crate::store::backend::{Begin, Reader, queue};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
 
@@ -157,20 +156,23 @@ async fn pass(context: &Context, backoff: &Backoff<'_>, search_at: &mut Instant)
 
 /// Ends the claims whose workers have no lease. Returns whether some are left, as their rows are locked.
 async fn free_orphans(context: &Context, backoff: &Backoff<'_>) -> Result<bool> {
-    // A worker never has the same identity twice, so a claim with no lease stays so.
-    let sql = "SELECT key, claim FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_claimed
-               WHERE claimed_group IS NOT NULL
-                   AND (SELECT 1 FROM tickwheel.leases WHERE worker = queue.worker) IS NULL";
     let database = &context.complete_database;
     let mut session = database
         .begin(backoff.limit(Begin::READ).autocommit())
         .await?;
-    let found = session.run(sql, &[]).await?;
+    let claims = queue::list_claims(&mut session).await?;
     session.commit().await?;
-    let mut orphans: Vec<ClaimKey> = found.read(|row| Ok((row.take()?, row.take()?)))?;
-    // This worker may itself have lost a lease, and still have results from it to write.
-    let own = context.claims.keys();
-    orphans.retain(|claim| !own.contains(claim));
+    // A worker never has the same identity twice, so a claim with no lease stays so. This worker may
+    // itself have lost a lease, and still have results from it to write.
+    let (orphans, own) = (
+        claims.iter().filter(|claim| claim.lease_until.is_none()),
+        context.claims.keys(),
+    );
+    let orphans = Vec::from_iter(
+        orphans
+            .map(|claim| (claim.key, claim.id))
+            .filter(|claim| !own.contains(claim)),
+    );
 
     let mut has_locked = false;
     for batch in orphans.chunks(backoff.batch_size(MAX_BATCH)) {

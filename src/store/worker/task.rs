@@ -43,7 +43,7 @@ async fn run(context: &Arc<Context>, has_started: oneshot::Sender<Result<()>>) {
     let (heartbeat, mut upkeep) = (Heartbeat::new(context), Upkeep::new(context));
     // The worker starts only if it can write to a database whose schema it knows.
     let start = async {
-        upkeep.pass().await?;
+        upkeep.check_schema().await?;
         heartbeat.register().await
     };
     let start = start.await;
@@ -69,6 +69,14 @@ async fn run(context: &Arc<Context>, has_started: oneshot::Sender<Result<()>>) {
         context.claims.close();
     };
     let completing = own_task(complete::run(Arc::clone(context)));
+    // Even a worker that is shut down at once makes one pass of the upkeep, or a program that only
+    // ever runs for a moment would never prune.
+    let (has_kept_up, first_upkeep) = oneshot::channel();
+    let upkeep = async {
+        upkeep.run_once().await;
+        _ = has_kept_up.send(());
+        upkeep.run().await;
+    };
     let beside = async {
         #[cfg(feature = "metrics")]
         let gauges = super::gauges::publish(context);
@@ -78,14 +86,14 @@ async fn run(context: &Arc<Context>, has_started: oneshot::Sender<Result<()>>) {
         tokio::join!(
             heartbeat.run(),
             rescue::run(context),
-            upkeep.run(),
+            upkeep,
             listen,
             gauges
         );
     };
     // The heartbeat and the chores never end. They go on until the last result is written.
     let is_all_recorded = tokio::select! {
-        ((), is_all_recorded) = async { tokio::join!(claiming, completing) } => is_all_recorded,
+        ((), is_all_recorded, _) = async { tokio::join!(claiming, completing, first_upkeep) } => is_all_recorded,
         () = beside => false,
     };
     // Otherwise the lease runs out by itself, and other workers then take its jobs over.

@@ -1,10 +1,11 @@
 //! A worker's chores: pruning, and mending what a wrong clock or an edit by hand has left.
 //!
-//! Each chore takes on one page of rows at a time, in a transaction of its own.
+//! Each chore takes on one page of rows at a time. It opens a transaction only if a read has found
+//! some, since results wait for the connection meanwhile.
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::Context;
 use super::backoff::Backoff;
@@ -12,10 +13,10 @@ use super::health::Duty;
 use crate::schedule::CORRECTION;
 use crate::store::backend::columns::{queue_id_values, read_queue_id};
 use crate::store::backend::queue::{self, Hold, Requeue};
-use crate::store::backend::{Begin, POLL, Rows, Session};
+use crate::store::backend::{Begin, Cell, DEFAULT_LIMIT, POLL, Rows, Session, Value};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
-use crate::store::model::QueueId;
+use crate::store::model::{Job, QueueId};
 use crate::store::tables::{self, Change};
 
 const INTERVAL: Duration = Duration::from_secs(20);
@@ -28,8 +29,8 @@ pub(super) struct Upkeep<'a> {
     backoff: Backoff<'a>,
     /// The queue after which the sweep of the wake-ups goes on.
     swept_to: QueueId,
-    /// Whether the last pass has left work for the next.
-    has_more: bool,
+    /// The time from the last pass to the next.
+    wait: Duration,
 }
 
 fn before_all_queues() -> QueueId {
@@ -45,48 +46,54 @@ impl<'a> Upkeep<'a> {
             context,
             backoff: Backoff::new(context, Duty::Upkeep),
             swept_to: before_all_queues(),
-            has_more: false,
+            wait: Duration::ZERO,
         }
     }
 
-    /// Never ends.
-    pub(super) async fn run(mut self) {
-        let (context, mut took) = (self.context, Duration::ZERO);
+    /// Makes a pass whenever one is due, and never ends.
+    pub(super) async fn run(&mut self) {
         loop {
-            let keep_finished = context.setup.keep_finished;
-            let wait = match (self.has_more, context.database().has_virtual_clock()) {
-                // While chores are left they get a third of the time, and results the rest.
-                (true, _) => 2 * took,
-                (false, false) => keep_finished.clamp(POLL, INTERVAL),
-                // A virtual month must not take a hundred thousand passes.
-                (false, true) => (keep_finished / 100).max(keep_finished.clamp(POLL, INTERVAL)),
-            };
-            _ = timeout(wait, context.upkeep_now.notified()).await;
-            let began = Instant::now();
-            let result = self.pass().await;
-            took = began.elapsed();
-            match result {
-                Ok(()) => self.backoff.on_success(),
-                Err(error) if error.is_newer_schema() => {
-                    tracing::error!(%error, "a stored-job worker stops");
-                    context.monitor.on_fatal_error(error.to_string());
-                    context.stop.send_replace(true);
-                    return std::future::pending().await;
-                }
-                Err(error) => {
-                    sleep(self.backoff.on_failure(&error)).await;
-                    (self.has_more, took) = (true, POLL);
-                }
-            }
+            _ = timeout(self.wait, self.context.upkeep_now.notified()).await;
+            self.run_once().await;
         }
     }
 
-    /// Does a page of each chore. It fails if a later release has changed the schema.
-    pub(super) async fn pass(&mut self) -> Result<()> {
-        let mut session = self.begin(Begin::READ).await?;
-        session.migrations_made().await?;
-        session.commit().await?;
+    /// Makes a pass, and decides on the wait until the next.
+    pub(super) async fn run_once(&mut self) {
+        let (context, began) = (self.context, Instant::now());
+        let usual = context.setup.keep_finished.clamp(POLL, INTERVAL);
+        let result = self.pass().await;
+        if result.is_ok() {
+            self.backoff.on_success();
+        }
+        self.wait = match result {
+            // While chores are left they get a third of the time, and results the rest.
+            Ok(true) => 2 * began.elapsed(),
+            // A virtual month must not take a hundred thousand passes.
+            Ok(false) if context.database().has_virtual_clock() => {
+                usual.max(context.setup.keep_finished / 100)
+            }
+            Ok(false) => usual,
+            Err(error) if error.is_newer_schema() => {
+                tracing::error!(%error, "a stored-job worker stops");
+                context.monitor.on_fatal_error(error.to_string());
+                context.stop.send_replace(true);
+                INTERVAL
+            }
+            Err(error) => self.backoff.on_failure(&error).max(POLL),
+        };
+    }
 
+    /// Fails if a later release has changed the schema.
+    pub(super) async fn check_schema(&self) -> Result<()> {
+        let mut session = self.begin(Begin::READ.autocommit()).await?;
+        session.migrations_made().await?;
+        session.commit().await
+    }
+
+    /// Does a page of each chore. Returns whether any has more.
+    async fn pass(&mut self) -> Result<bool> {
+        self.check_schema().await?;
         // One job can have a gigabyte of history, so the page shrinks if it fails.
         let page = self.backoff.batch_size(PAGE);
         let full_pages = [
@@ -95,12 +102,41 @@ impl<'a> Upkeep<'a> {
             self.correct_clocks(page).await? >= page,
             self.sweep_wakeups().await?,
         ];
-        self.has_more = full_pages.contains(&true);
-        Ok(())
+        Ok(full_pages.contains(&true))
     }
 
     async fn begin(&self, begin: Begin) -> Result<Session<'a>> {
         self.context.complete_database.begin(begin).await
+    }
+
+    /// Reads the first column of a statement that may have a `$list`.
+    async fn find<T: Cell>(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        list: Option<&Rows<'_>>,
+    ) -> Result<Vec<T>> {
+        let mut session = self.begin(Begin::READ.autocommit()).await?;
+        let found = match list {
+            Some(list) => session.run_on(sql, values, list).await?,
+            None => session.run(sql, values).await?,
+        };
+        session.commit().await?;
+        found.column()
+    }
+
+    /// Locks the jobs and lets `change` have each. Returns how many it has changed.
+    async fn change_jobs(&self, keys: &[i64], change: impl Fn(&mut Job, Micros)) -> Result<usize> {
+        if keys.is_empty() {
+            return Ok(0);
+        }
+        let mut session = self.begin(Begin::WRITE).await?;
+        let (jobs, now) = (tables::try_lock(&mut session, keys).await?, session.now());
+        let mut changes = Vec::from_iter(jobs.iter().map(Change::of));
+        changes.iter_mut().for_each(|it| change(&mut it.new, now));
+        changes.retain(|it| it.new != it.old.job);
+        tables::save(&mut session, &changes).await?;
+        session.commit().await.map(|()| changes.len())
     }
 
     /// Deletes jobs of this worker's handlers that finished long enough ago. Returns how many.
@@ -113,86 +149,63 @@ impl<'a> Upkeep<'a> {
                 AND claim IS NULL
                 AND (SELECT declared_set FROM tickwheel.definitions WHERE key = queue.key) IS NULL
             LIMIT $2";
-        let (setup, mut session) = (&self.context.setup, self.begin(Begin::WRITE).await?);
-        let (handlers, cutoff) = (
-            Rows::list(setup.handlers.keys()),
-            session.now().before(setup.keep_finished),
-        );
-        let mut keys = Vec::new();
+        let (setup, mut keys) = (&self.context.setup, Vec::new());
+        let cutoff = self.context.database().now().before(setup.keep_finished);
         for sql in [succeeded, others] {
-            keys.append(
-                &mut session
-                    .run_on(sql, &[cutoff.into(), limit.into()], &handlers)
-                    .await?
-                    .column()?,
+            let (values, handlers) = (
+                [cutoff.into(), limit.into()],
+                Rows::list(setup.handlers.keys()),
             );
+            keys.append(&mut self.find(sql, &values, Some(&handlers)).await?);
         }
         keys.truncate(limit);
-        let jobs = tables::try_lock(&mut session, &keys).await?;
-        let mut deletions = Vec::from_iter(jobs.iter().map(Change::of));
-        // A job may have been edited before it was locked.
-        deletions.retain(|Change { new: job, .. }| {
-            job.progress.finished_at.is_some_and(|at| at <= cutoff)
-                && job.set.is_none()
-                && job.claim.is_none()
-        });
-        deletions.iter_mut().for_each(|change| change.new.remove());
-        tables::save(&mut session, &deletions).await?;
-        session.commit().await?;
-        Ok(deletions.len())
+        let prune = |job: &mut Job, _| {
+            // The job may have been edited before it was locked.
+            let is_old = job.progress.finished_at.is_some_and(|at| at <= cutoff);
+            if is_old && job.set.is_none() && job.claim.is_none() {
+                job.remove();
+            }
+        };
+        self.change_jobs(&keys, prune).await
     }
 
     /// Forgets groups that have no claim, and whose rate has made up for all their starts.
     async fn prune_turns(&self, limit: usize) -> Result<usize> {
-        macro_rules! has_no_claim {
-            () => {
-                "(SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_claimed
-                  WHERE claimed_group = turns.group_name LIMIT 1) IS NULL"
-            };
+        let idle = "
+            SELECT group_name FROM tickwheel.turns AS turns WHERE paid_until <= $1 AND (
+                SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_claimed
+                WHERE claimed_group = turns.group_name LIMIT 1
+            ) IS NULL
+            LIMIT $2";
+        // A claim that commits between the two statements moves `paid_until` to its own time at the
+        // least. `$1` is from before any claim that can still be under way, so the row then stays.
+        let delete = "DELETE FROM tickwheel.turns INDEXED BY tickwheel.turns_pkey
+                      WHERE group_name IN ($list) AND paid_until <= $1";
+        let before = self.context.database().now().before(2 * DEFAULT_LIMIT);
+        let groups: Vec<String> = self
+            .find(idle, &[before.into(), limit.into()], None)
+            .await?;
+        if !groups.is_empty() {
+            let mut session = self.begin(Begin::WRITE).await?;
+            session
+                .run_on(delete, &[before.into()], &Rows::list(&groups))
+                .await?;
+            session.commit().await?;
         }
-        let lock = concat!(
-            "SELECT group_name FROM tickwheel.turns AS turns WHERE paid_until <= $1 AND ",
-            has_no_claim!(),
-            " LIMIT $2 FOR UPDATE SKIP LOCKED"
-        );
-        // A claim may have committed just before the lock was taken. None can after it.
-        let delete = concat!(
-            "DELETE FROM tickwheel.turns AS turns INDEXED BY tickwheel.turns_pkey
-             WHERE group_name IN ($list) AND ",
-            has_no_claim!()
-        );
-        let mut session = self.begin(Begin::WRITE).await?;
-        let groups: Vec<String> = session
-            .run(lock, &[session.now().into(), limit.into()])
-            .await?
-            .column()?;
-        session.run_on(delete, &[], &Rows::list(&groups)).await?;
-        session.commit().await?;
         Ok(groups.len())
     }
 
     /// Plans anew the jobs that were planned under a clock that was far ahead. Returns how many.
     async fn correct_clocks(&self, limit: usize) -> Result<usize> {
         let sql = "SELECT key FROM tickwheel.queue INDEXED BY tickwheel.queue_planned
-                   WHERE planned_at >= $1 AND claim IS NULL LIMIT $2";
-        let mut session = self.begin(Begin::WRITE).await?;
-        let now = session.now();
-        let keys: Vec<i64> = session
-            .run(sql, &[(now + CORRECTION).into(), limit.into()])
-            .await?
-            .column()?;
-        let jobs = tables::try_lock(&mut session, &keys).await?;
-        let mut changes = Vec::from_iter(jobs.iter().map(Change::of));
-        for Change { new: job, .. } in &mut changes {
-            match job.timing() {
-                Ok(timing) => job.correct_clock(&timing, now),
-                Err(_) => job.progress.planned_at = None,
-            }
-        }
-        changes.retain(|change| change.new != change.old.job);
-        tables::save(&mut session, &changes).await?;
-        session.commit().await?;
-        Ok(changes.len())
+                   WHERE planned_at >= $1 AND claimed_group IS NULL LIMIT $2";
+        let wrong = self.context.database().now() + CORRECTION;
+        let keys = self.find(sql, &[wrong.into(), limit.into()], None).await?;
+        let correct = |job: &mut Job, now| match job.timing() {
+            Ok(timing) => job.correct_clock(&timing, now),
+            Err(_) => job.progress.planned_at = None,
+        };
+        self.change_jobs(&keys, correct).await
     }
 
     /// Works out a page of wake-ups anew from their queues. That deletes those of queues whose jobs
@@ -204,19 +217,24 @@ impl<'a> Upkeep<'a> {
             FROM tickwheel.wakeups INDEXED BY tickwheel.wakeups_queue
             WHERE (group_name, priority, handler) > ($1, $3, $2)
             GROUP BY group_name, priority, handler ORDER BY group_name, priority, handler LIMIT $4";
-        let mut session = self.begin(Begin::WRITE).await?;
+        let mut session = self.begin(Begin::READ.autocommit()).await?;
         let ([group, handler, priority], now) = (queue_id_values(&self.swept_to), session.now());
         let found = session
             .run(sql, &[group, handler, priority, PAGE.into()])
             .await?;
+        session.commit().await?;
         let mut page: Vec<Requeue> = found.read(|row| {
             let (queue, wake_at): (_, Option<Micros>) = (read_queue_id(row)?, row.take()?);
             // A queue that is due keeps its place in line.
             let hold = Hold::until(wake_at.map_or(now, |at| at.min(now)));
             Ok(Requeue { queue, hold })
         })?;
-        let kept = queue::requeue(&mut session, &page, None).await?;
-        session.commit().await?;
+        let mut kept = 0;
+        if !page.is_empty() {
+            let mut session = self.begin(Begin::WRITE.autocommit()).await?;
+            kept = queue::requeue(&mut session, &page, None).await?;
+            session.commit().await?;
+        }
         let is_full = page.len() == PAGE;
         self.swept_to = page
             .pop()

@@ -58,17 +58,19 @@ CREATE TABLE tickwheel.queue (
     failed_slot    timestamptz,
     succeeded_slot timestamptz,
     finished_at    timestamptz,
-    asked          bigint NOT NULL DEFAULT 0,
-    attempts       bigint NOT NULL DEFAULT 0,
-    errors         bigint NOT NULL DEFAULT 0,
-    crashes        bigint NOT NULL DEFAULT 0,
-    runs           bigint NOT NULL DEFAULT 0,
-    runs_before    bigint NOT NULL DEFAULT 0,
-    failures       bigint NOT NULL DEFAULT 0,
-    skipped        bigint NOT NULL DEFAULT 0,
-    entries        bigint NOT NULL DEFAULT 0,
+    -- Null counts as 0, and takes no space in a job that has yet to run.
+    asked          bigint,
+    attempts       bigint,
+    errors         bigint,
+    crashes        bigint,
+    runs           bigint,
+    runs_before    bigint,
+    failures       bigint,
+    skipped        bigint,
+    entries        bigint,
 
-    is_claimable   boolean NOT NULL,
+    is_in_line     boolean NOT NULL,
+    is_edited      boolean NOT NULL DEFAULT false,
     enabled        boolean NOT NULL,
     retired        boolean NOT NULL DEFAULT false,
     aborting       boolean NOT NULL DEFAULT false,
@@ -82,7 +84,8 @@ CREATE TABLE tickwheel.queue (
     -- Reserved for batches, and for the time by which a run is expected to have succeeded.
     batch          text COLLATE "C",
     late_at        timestamptz
-) WITH (autovacuum_vacuum_scale_factor = 0.02);
+-- Half of each page is left free, so that a claim can put its new version of a row on the same page.
+) WITH (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.02);
 
 -- One row for each attempt that has ended.
 CREATE TABLE tickwheel.history (
@@ -181,7 +184,7 @@ WHERE entry <> 1 OR first_slot IS NULL;
 
 -- A run that was in progress has begun in its row, which a revision other than the claim says.
 INSERT INTO tickwheel.queue (
-    key, revision, handler, group_name, priority, write_order, is_claimable, claim, worker,
+    key, revision, handler, group_name, priority, write_order, is_in_line, claim, worker,
     claimed_at, claimed_group, enabled, retired, aborting, superseded, due_at, next_slot,
     carried_slot, planned_at, run_slot, failed_slot, succeeded_slot, finished_at, asked, attempts,
     errors, crashes, runs, runs_before, failures, skipped, entries, problem, last_error
@@ -212,7 +215,7 @@ FROM tickwheel.job_data WHERE lease IS NOT NULL GROUP BY lease;
 
 INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
 SELECT group_name, handler, priority, min(due_at) FROM tickwheel.queue
-WHERE is_claimable AND (group_name <> '' OR priority <> 0) GROUP BY group_name, handler, priority;
+WHERE is_in_line AND (group_name <> '' OR priority <> 0) GROUP BY group_name, handler, priority;
 
 INSERT INTO tickwheel.turns SELECT group_name, 0, paid_until FROM tickwheel.rates;
 
@@ -228,15 +231,15 @@ CREATE INDEX definitions_removed ON tickwheel.definitions (key) WHERE removed;
 
 ALTER TABLE tickwheel.queue ADD CONSTRAINT queue_pkey PRIMARY KEY (key);
 CREATE INDEX queue_due ON tickwheel.queue (group_name, handler, priority, due_at, write_order)
-    WHERE is_claimable;
+    WHERE is_in_line;
 CREATE INDEX queue_claimed ON tickwheel.queue (claimed_group) WHERE claimed_group IS NOT NULL;
-CREATE INDEX queue_edited ON tickwheel.queue (worker) WHERE revision <> claim;
+CREATE INDEX queue_edited ON tickwheel.queue (key) WHERE is_edited;
 CREATE INDEX queue_parked ON tickwheel.queue (handler, due_at) WHERE problem IS NOT NULL AND enabled;
 CREATE INDEX queue_failed ON tickwheel.queue (handler) WHERE failed_slot IS NOT NULL;
 CREATE INDEX queue_inactive ON tickwheel.queue (handler, finished_at)
     WHERE NOT enabled OR due_at IS NULL;
 CREATE INDEX queue_planned ON tickwheel.queue (planned_at)
-    WHERE planned_at IS NOT NULL AND claim IS NULL;
+    WHERE planned_at IS NOT NULL AND claimed_group IS NULL;
 
 ALTER TABLE tickwheel.history ADD CONSTRAINT history_key PRIMARY KEY (key, entry);
 CREATE INDEX history_ended ON tickwheel.history (ended_at);
@@ -262,7 +265,7 @@ SELECT job.name, job.handler, job.schedule, job.options,
     END) AS run_slot,
     coalesce(queue.attempts, 0) AS attempts, coalesce(queue.errors, 0) AS errors,
     coalesce(queue.crashes, 0) AS crashes,
-    CASE WHEN queue.revision = queue.claim AND queue.run_slot IS NULL THEN queue.runs + 1
+    CASE WHEN queue.revision = queue.claim AND queue.run_slot IS NULL THEN coalesce(queue.runs, 0) + 1
     ELSE coalesce(queue.runs, last.number, 0) END AS runs,
     coalesce(queue.failures, 0) AS failures, coalesce(queue.skipped, 0) AS skipped,
     coalesce(queue.entries, last.entry, 0) AS entries, queue.problem,
@@ -312,13 +315,14 @@ BEGIN
 
     UPDATE tickwheel.history SET finished_handler = NULL WHERE key = job_key AND entry = OLD.entries;
     INSERT INTO tickwheel.queue (
-        key, revision, handler, group_name, priority, write_order, is_claimable, enabled, runs, entries
+        key, revision, handler, group_name, priority, write_order, is_in_line, enabled, runs, entries
     )
     VALUES (job_key, OLD.revision, '', '', 0, job_key, false, true, OLD.runs, OLD.entries)
     ON CONFLICT DO NOTHING;
     UPDATE tickwheel.queue
     SET handler = NEW.handler, group_name = coalesce(NEW.group_name, ''), priority = NEW.priority,
-        is_claimable = NEW.enabled AND NEW.due_at IS NOT NULL AND NEW.problem IS NULL AND claim IS NULL,
+        is_in_line = NEW.enabled AND NEW.due_at IS NOT NULL AND NEW.problem IS NULL
+            AND claimed_group IS NULL,
         enabled = NEW.enabled, due_at = NEW.due_at, next_slot = NEW.next_slot, asked = NEW.asked,
         run_slot = CASE WHEN NEW.run_slot IS DISTINCT FROM OLD.run_slot THEN NEW.run_slot ELSE run_slot END,
         runs = CASE WHEN NEW.runs <> OLD.runs THEN NEW.runs ELSE runs END,
@@ -329,7 +333,7 @@ BEGIN
 
     INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
     SELECT group_name, handler, priority, due_at FROM tickwheel.queue
-    WHERE key = job_key AND is_claimable AND (group_name <> '' OR priority <> 0);
+    WHERE key = job_key AND is_in_line AND (group_name <> '' OR priority <> 0);
     RETURN NEW;
 END $$;
 CREATE TRIGGER update_job INSTEAD OF UPDATE ON tickwheel.jobs

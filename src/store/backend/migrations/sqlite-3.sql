@@ -43,7 +43,8 @@ CREATE TABLE tickwheel_queue (
     group_name     TEXT NOT NULL,
     priority       INTEGER NOT NULL,
     write_order    INTEGER NOT NULL,
-    is_claimable   INTEGER NOT NULL,
+    is_in_line     INTEGER NOT NULL,
+    is_edited      INTEGER NOT NULL DEFAULT 0,
 
     claim          INTEGER,
     worker         INTEGER,
@@ -64,15 +65,16 @@ CREATE TABLE tickwheel_queue (
     failed_slot    INTEGER,
     succeeded_slot INTEGER,
     finished_at    INTEGER,
-    asked          INTEGER NOT NULL DEFAULT 0,
-    attempts       INTEGER NOT NULL DEFAULT 0,
-    errors         INTEGER NOT NULL DEFAULT 0,
-    crashes        INTEGER NOT NULL DEFAULT 0,
-    runs           INTEGER NOT NULL DEFAULT 0,
-    runs_before    INTEGER NOT NULL DEFAULT 0,
-    failures       INTEGER NOT NULL DEFAULT 0,
-    skipped        INTEGER NOT NULL DEFAULT 0,
-    entries        INTEGER NOT NULL DEFAULT 0,
+    -- Null counts as 0, and takes no space in a job that has yet to run.
+    asked          INTEGER,
+    attempts       INTEGER,
+    errors         INTEGER,
+    crashes        INTEGER,
+    runs           INTEGER,
+    runs_before    INTEGER,
+    failures       INTEGER,
+    skipped        INTEGER,
+    entries        INTEGER,
     problem        TEXT,
     last_error     TEXT,
 
@@ -178,7 +180,7 @@ CREATE UNIQUE INDEX tickwheel_history_key ON tickwheel_history (key, entry);
 
 -- A run that was in progress has begun in its row, which a revision other than the claim says.
 INSERT INTO tickwheel_queue (
-    key, revision, handler, group_name, priority, write_order, is_claimable, claim, worker,
+    key, revision, handler, group_name, priority, write_order, is_in_line, claim, worker,
     claimed_at, claimed_group, enabled, retired, aborting, superseded, due_at, next_slot,
     carried_slot, planned_at, run_slot, failed_slot, succeeded_slot, finished_at, asked, attempts,
     errors, crashes, runs, runs_before, failures, skipped, entries, problem, last_error
@@ -204,7 +206,7 @@ FROM tickwheel_job_data WHERE lease IS NOT NULL GROUP BY lease;
 
 INSERT INTO tickwheel_wakeups (group_name, handler, priority, wake_at)
 SELECT group_name, handler, priority, min(due_at) FROM tickwheel_queue
-WHERE is_claimable AND (group_name <> '' OR priority <> 0) GROUP BY group_name, handler, priority;
+WHERE is_in_line AND (group_name <> '' OR priority <> 0) GROUP BY group_name, handler, priority;
 
 INSERT INTO tickwheel_turns SELECT group_name, 0, paid_until FROM tickwheel_rates;
 
@@ -226,16 +228,16 @@ CREATE INDEX tickwheel_definitions_set ON tickwheel_definitions (declared_set)
 CREATE INDEX tickwheel_definitions_removed ON tickwheel_definitions (key) WHERE removed;
 
 CREATE INDEX tickwheel_queue_due ON tickwheel_queue (group_name, handler, priority, due_at, write_order)
-    WHERE is_claimable;
+    WHERE is_in_line;
 CREATE INDEX tickwheel_queue_claimed ON tickwheel_queue (claimed_group) WHERE claimed_group IS NOT NULL;
-CREATE INDEX tickwheel_queue_edited ON tickwheel_queue (worker) WHERE revision <> claim;
+CREATE INDEX tickwheel_queue_edited ON tickwheel_queue (key) WHERE is_edited;
 CREATE INDEX tickwheel_queue_parked ON tickwheel_queue (handler, due_at)
     WHERE problem IS NOT NULL AND enabled;
 CREATE INDEX tickwheel_queue_failed ON tickwheel_queue (handler) WHERE failed_slot IS NOT NULL;
 CREATE INDEX tickwheel_queue_inactive ON tickwheel_queue (handler, finished_at)
     WHERE NOT enabled OR due_at IS NULL;
 CREATE INDEX tickwheel_queue_planned ON tickwheel_queue (planned_at)
-    WHERE planned_at IS NOT NULL AND claim IS NULL;
+    WHERE planned_at IS NOT NULL AND claimed_group IS NULL;
 
 CREATE INDEX tickwheel_history_ended ON tickwheel_history (ended_at);
 CREATE INDEX tickwheel_history_finished ON tickwheel_history (finished_handler, ended_at)
@@ -258,7 +260,7 @@ SELECT job.name, job.handler, job.schedule, job.options,
     END) AS run_slot,
     coalesce(queue.attempts, 0) AS attempts, coalesce(queue.errors, 0) AS errors,
     coalesce(queue.crashes, 0) AS crashes,
-    CASE WHEN queue.revision = queue.claim AND queue.run_slot IS NULL THEN queue.runs + 1
+    CASE WHEN queue.revision = queue.claim AND queue.run_slot IS NULL THEN coalesce(queue.runs, 0) + 1
     ELSE coalesce(queue.runs, last.number, 0) END AS runs,
     coalesce(queue.failures, 0) AS failures, coalesce(queue.skipped, 0) AS skipped,
     coalesce(queue.entries, last.entry, 0) AS entries, queue.problem,
@@ -294,13 +296,14 @@ CREATE TRIGGER tickwheel_update_job INSTEAD OF UPDATE ON tickwheel_jobs BEGIN
     UPDATE tickwheel_history SET finished_handler = NULL
     WHERE key = (SELECT key FROM tickwheel_definitions WHERE name = NEW.name) AND entry = OLD.entries;
     INSERT OR IGNORE INTO tickwheel_queue (
-        key, revision, handler, group_name, priority, write_order, is_claimable, enabled, runs, entries
+        key, revision, handler, group_name, priority, write_order, is_in_line, enabled, runs, entries
     )
     SELECT key, OLD.revision, '', '', 0, key, false, true, OLD.runs, OLD.entries
     FROM tickwheel_definitions WHERE name = NEW.name;
     UPDATE tickwheel_queue
     SET handler = NEW.handler, group_name = coalesce(NEW.group_name, ''), priority = NEW.priority,
-        is_claimable = NEW.enabled AND NEW.due_at IS NOT NULL AND NEW.problem IS NULL AND claim IS NULL,
+        is_in_line = NEW.enabled AND NEW.due_at IS NOT NULL AND NEW.problem IS NULL
+            AND claimed_group IS NULL,
         enabled = NEW.enabled, due_at = NEW.due_at, next_slot = NEW.next_slot, asked = NEW.asked,
         run_slot = CASE WHEN NEW.run_slot IS NOT OLD.run_slot THEN NEW.run_slot ELSE run_slot END,
         runs = CASE WHEN NEW.runs <> OLD.runs THEN NEW.runs ELSE runs END,

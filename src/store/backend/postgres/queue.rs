@@ -4,13 +4,15 @@
 //! the plan whatever the statistics say. And a row is first locked in a subquery, with `SKIP LOCKED`
 //! so that no worker ever waits for another client, and then changed by its address, the `ctid`.
 
+use sqlx::Row;
+
 use super::Session;
 use crate::store::backend::columns::{
     definition_columns, entry_columns, entry_values, progress_columns, queue_columns,
     queue_id_values, queue_values,
 };
 use crate::store::backend::queue::{Completion, Share, new_definition, new_progress};
-use crate::store::backend::value::Answer;
+use crate::store::backend::value::{Answer, Cell, Cells};
 use crate::store::backend::{Rows, Value};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
@@ -48,7 +50,7 @@ impl Session<'_> {
             taken AS (SELECT key FROM batch EXCEPT SELECT key FROM defined),
             queued AS (
                 INSERT INTO tickwheel.queue (
-                    key, revision, handler, group_name, priority, write_order, is_claimable, enabled,
+                    key, revision, handler, group_name, priority, write_order, is_in_line, enabled,
                     due_at, next_slot, planned_at, finished_at, skipped
                 )
                 SELECT key, id, handler, group_name, priority, key, enabled AND due_at IS NOT NULL,
@@ -124,7 +126,8 @@ impl Session<'_> {
                 due_at <= $1 AND coalesce(wake_at > $1, true)
             FROM batch, LATERAL (
                 SELECT due_at FROM tickwheel.queue
-                WHERE is_claimable AND group_name = batch.group_name AND handler = batch.handler
+                WHERE is_in_line AND claim IS NULL
+                    AND group_name = batch.group_name AND handler = batch.handler
                     AND priority = batch.priority
                 ORDER BY due_at LIMIT 1
             ) AS head, LATERAL (
@@ -179,7 +182,8 @@ impl Session<'_> {
                 UNION ALL
                 SELECT '', handler, 0, due_at, due_at FROM batch, LATERAL (
                     SELECT due_at FROM tickwheel.queue
-                    WHERE is_claimable AND group_name = '' AND handler = batch.handler
+                    WHERE is_in_line AND claim IS NULL
+                    AND group_name = '' AND handler = batch.handler
                         AND priority = 0 AND due_at >= batch.since
                     ORDER BY due_at LIMIT 1
                 ) AS head
@@ -187,7 +191,8 @@ impl Session<'_> {
             SELECT false, group_name, handler, priority, since, (
                 SELECT count(*) FROM (
                     SELECT FROM tickwheel.queue
-                    WHERE is_claimable AND group_name = found.group_name AND handler = found.handler
+                    WHERE is_in_line AND claim IS NULL
+                    AND group_name = found.group_name AND handler = found.handler
                         AND priority = found.priority AND due_at BETWEEN jobs_since AND $1
                     LIMIT $3
                 ) AS due
@@ -213,14 +218,15 @@ impl Session<'_> {
             WITH batch (group_name, handler, priority, place) AS ($rows)
             SELECT place, job.* FROM batch, LATERAL (
                 SELECT due_at, write_order, key FROM tickwheel.queue
-                WHERE is_claimable AND group_name = batch.group_name AND handler = batch.handler
+                WHERE is_in_line AND claim IS NULL
+                    AND group_name = batch.group_name AND handler = batch.handler
                     AND priority = batch.priority AND due_at <= $1
                 ORDER BY due_at, write_order LIMIT $2
             ) AS job";
         self.run_on(sql, values, queues).await
     }
 
-    /// `$1` is the claim, `$2` the worker and `$3` the time.
+    /// `$1` is the claim, `$2` the worker, `$3` the time, and `$4` whether the claim is brief.
     ///
     /// A row that an edit has changed since this statement began is locked in its new version, which
     /// the `UPDATE` cannot see. So it is passed over, and no job is returned with an old definition.
@@ -243,12 +249,14 @@ impl Session<'_> {
             ),
             claimed AS (
                 UPDATE tickwheel.queue
-                SET is_claimable = false, revision = $1, claim = $1, worker = $2, claimed_at = $3,
-                    claimed_group = group_name
+                SET revision = $1, claim = $1, worker = $2, claimed_at = $3,
+                    is_in_line = $4 AND group_name = '' AND priority = 0,
+                    claimed_group = CASE WHEN NOT ($4 AND group_name = '' AND priority = 0) THEN group_name END
                 WHERE ctid = ANY (ARRAY (
                     SELECT due.ctid FROM share, LATERAL (
                         SELECT ctid FROM tickwheel.queue
-                        WHERE is_claimable AND group_name = share.group_name
+                        WHERE is_in_line AND claim IS NULL
+                    AND group_name = share.group_name
                             AND handler = share.handler AND priority = share.priority
                             AND due_at BETWEEN share.since AND $3
                         ORDER BY due_at, write_order LIMIT share.jobs
@@ -276,10 +284,43 @@ impl Session<'_> {
         self.run_on(sql, values, &rows).await
     }
 
+    pub(in crate::store::backend) async fn list_claims(&mut self, now: Micros) -> Result<Answer> {
+        // `plain` steps from one handler's plain queue to the next, with one lookup for each.
+        let sql = "
+            WITH RECURSIVE plain (handler) AS (
+                SELECT '' COLLATE \"C\"
+                UNION ALL
+                SELECT (
+                    SELECT handler FROM tickwheel.queue
+                    WHERE is_in_line AND group_name = '' AND handler > plain.handler
+                    ORDER BY handler LIMIT 1
+                ) FROM plain WHERE handler IS NOT NULL
+            )
+            SELECT key, claim, worker,
+                (SELECT alive_until FROM tickwheel.leases WHERE worker = claimed.worker),
+                handler, coalesce(claimed_group, ''), run_slot IS NOT NULL OR revision = claim
+            FROM (
+                SELECT * FROM tickwheel.queue WHERE claimed_group IS NOT NULL
+                UNION ALL
+                SELECT front.* FROM plain, LATERAL (
+                    SELECT * FROM tickwheel.queue
+                    WHERE is_in_line AND group_name = '' AND handler = plain.handler AND priority = 0
+                        AND due_at <= $1
+                    ORDER BY due_at LIMIT 10000
+                ) AS front
+                WHERE claim IS NOT NULL
+            ) AS claimed";
+        self.run(sql, &[now.into()]).await
+    }
+
+    /// Locking each row before it is written would take a quarter of the time. So these statements
+    /// only look at `xmax`, which names the last transaction to have locked the row, and pass the row
+    /// over unless that is none or the claim's own. The caller then goes the slow way, with locks.
     pub(in crate::store::backend) async fn complete(
         &mut self,
         completions: &[Completion<'_>],
         keep_runs: i64,
+        are_locked: bool,
         now: Micros,
     ) -> Result<Vec<usize>> {
         // One-shots that have succeeded leave the queue. `$1` is the time.
@@ -287,8 +328,9 @@ impl Session<'_> {
             "WITH batch (place, key, expected, ", entry_columns!(), ") AS ($rows),
             finished AS (
                 DELETE FROM tickwheel.queue USING batch, LATERAL (
-                    SELECT ctid FROM tickwheel.queue WHERE key = batch.key AND revision = expected
-                    FOR UPDATE SKIP LOCKED
+                    SELECT ctid FROM tickwheel.queue
+                    WHERE key = batch.key AND revision = expected AND ($3 OR xmax IN ('0', xmin))
+                    OFFSET 0
                 ) AS held
                 WHERE queue.ctid = held.ctid
                 RETURNING batch.*, group_name, handler, priority
@@ -301,7 +343,7 @@ impl Session<'_> {
                 INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
                 SELECT DISTINCT group_name, handler, priority, $1 FROM finished WHERE group_name <> ''
             )
-            SELECT place FROM batch EXCEPT SELECT place FROM finished"
+            SELECT array_agg(place) FROM finished"
         );
         // All other jobs get their new row. `$1` is the time, and `$2` the entries to keep.
         let advance = concat!(
@@ -319,12 +361,13 @@ impl Session<'_> {
             queue_columns!(),
             " FROM (SELECT batch.*) AS new)
                 FROM batch, LATERAL (
-                    SELECT ctid FROM tickwheel.queue WHERE key = batch.key AND revision = expected
-                    FOR UPDATE SKIP LOCKED
+                    SELECT ctid FROM tickwheel.queue
+                    WHERE key = batch.key AND revision = expected AND ($3 OR xmax IN ('0', xmin))
+                    OFFSET 0
                 ) AS held
                 WHERE queue.ctid = held.ctid
                 RETURNING place, freed_group, queue.key, queue.group_name, queue.handler,
-                    queue.priority, queue.is_claimable, queue.due_at, ",
+                    queue.priority, queue.is_in_line, queue.due_at, ",
             entry_columns!(),
             "
             ),
@@ -351,11 +394,11 @@ impl Session<'_> {
                     SELECT freed_group, handler, priority, $1 FROM advanced WHERE freed_group <> ''
                     UNION ALL
                     SELECT group_name, handler, priority, greatest(due_at, $1) FROM advanced
-                    WHERE is_claimable AND (group_name <> '' OR priority <> 0)
+                    WHERE is_in_line AND (group_name <> '' OR priority <> 0)
                 ) AS needed (group_name, handler, priority, wake_at)
                 GROUP BY group_name, handler, priority
             )
-            SELECT place FROM batch EXCEPT SELECT place FROM advanced"
+            SELECT array_agg(place) FROM advanced"
         );
         let (mut finishing, mut advancing, revision) = (Rows::default(), Rows::default(), random());
         for (place, completion) in completions.iter().enumerate() {
@@ -368,9 +411,27 @@ impl Session<'_> {
                 advancing.push(first.chain(queue_values(job, revision)).chain(entry));
             }
         }
-        let values = [now.into(), keep_runs.into()];
-        let mut missed: Vec<usize> = self.run_on(finish, &values, &finishing).await?.column()?;
-        missed.append(&mut self.run_on(advance, &values, &advancing).await?.column()?);
-        Ok(missed)
+        let values = [now.into(), keep_runs.into(), are_locked.into()];
+        let mut is_written = vec![false; completions.len()];
+        for (sql, rows) in [(finish, finishing), (advance, advancing)] {
+            let places: Option<Vec<i64>> = self.run_on(sql, &values, &rows).await?.first()?;
+            places
+                .into_iter()
+                .flatten()
+                .for_each(|place| is_written[place as usize] = true);
+        }
+        Ok((0..completions.len())
+            .filter(|&place| !is_written[place])
+            .collect())
+    }
+}
+
+impl Cell for Vec<i64> {
+    fn read(cells: &Cells, index: usize) -> Result<Self> {
+        match cells {
+            Cells::Postgres(row) => Ok(row.try_get::<Option<_>, _>(index)?.unwrap_or_default()),
+            #[allow(unreachable_patterns)]
+            _ => unreachable!("only PostgreSQL has arrays"),
+        }
     }
 }

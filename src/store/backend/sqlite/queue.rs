@@ -41,7 +41,7 @@ impl Session<'_> {
                 finished_at, skipped
             ) AS ($rows)
             INSERT INTO tickwheel.queue (
-                key, revision, handler, group_name, priority, write_order, is_claimable, enabled,
+                key, revision, handler, group_name, priority, write_order, is_in_line, enabled,
                 due_at, next_slot, planned_at, finished_at, skipped
             )
             SELECT key, id, handler, group_name, priority, key, enabled AND due_at IS NOT NULL,
@@ -91,7 +91,7 @@ impl Session<'_> {
             head AS MATERIALIZED (
                 SELECT *, (
                     SELECT min(due_at) FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                    WHERE is_claimable AND group_name = batch.group_name AND handler = batch.handler
+                    WHERE is_in_line AND group_name = batch.group_name AND handler = batch.handler
                         AND priority = batch.priority
                 ) AS due_at FROM batch
             ),
@@ -159,14 +159,14 @@ impl Session<'_> {
                 UNION ALL
                 SELECT '', handler, 0, (
                     SELECT min(due_at) FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                    WHERE is_claimable AND group_name = '' AND handler = batch.handler
+                    WHERE is_in_line AND group_name = '' AND handler = batch.handler
                         AND priority = 0 AND due_at >= batch.since
                 ), since FROM batch
             )
             SELECT false, group_name, handler, priority, since, (
                 SELECT count(*) FROM (
                     SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                    WHERE is_claimable AND group_name = found.group_name AND handler = found.handler
+                    WHERE is_in_line AND group_name = found.group_name AND handler = found.handler
                         AND priority = found.priority AND due_at BETWEEN jobs_since AND $1
                     LIMIT $3
                 )
@@ -194,14 +194,15 @@ impl Session<'_> {
             SELECT place, job.due_at, job.write_order, job.key
             FROM batch CROSS JOIN tickwheel.queue AS job INDEXED BY tickwheel.queue_pkey ON job.key IN (
                 SELECT key FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                WHERE is_claimable AND group_name = batch.group_name AND handler = batch.handler
+                WHERE is_in_line AND group_name = batch.group_name AND handler = batch.handler
                     AND priority = batch.priority AND due_at <= $1
                 ORDER BY due_at, write_order LIMIT $2
             )";
         self.run_on(sql, values, queues).await
     }
 
-    /// `$1` is the claim, `$2` the worker and `$3` the time.
+    /// `$1` is the claim, `$2` the worker and `$3` the time. `$4` says whether the claim is brief,
+    /// which makes no difference here.
     pub(in crate::store::backend) async fn claim(
         &mut self,
         values: &[Value<'_>],
@@ -215,24 +216,26 @@ impl Session<'_> {
         let mark = "
             WITH share (group_name, handler, priority, since) AS ($rows)
             UPDATE tickwheel.queue INDEXED BY tickwheel.queue_pkey
-            SET is_claimable = false, revision = $1, claim = $1, worker = $2, claimed_at = $3,
+            SET is_in_line = false, revision = $1, claim = $1, worker = $2, claimed_at = $3,
                 claimed_group = group_name
             WHERE key IN (
                 SELECT job.key
                 FROM share CROSS JOIN tickwheel.queue AS job INDEXED BY tickwheel.queue_pkey ON job.key IN (
                     SELECT key FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                    WHERE is_claimable AND group_name = share.group_name AND handler = share.handler
+                    WHERE is_in_line AND group_name = share.group_name AND handler = share.handler
                         AND priority = share.priority AND due_at BETWEEN share.since AND $3
-                    ORDER BY due_at, write_order LIMIT $4
+                    ORDER BY due_at, write_order LIMIT $5
                 )
             )";
+        // sqlx copies each column of each row by itself, and sends each row to another thread. That
+        // would be half of a claim's time, so the jobs come back as one JSON array instead.
         let read = concat!(
             "WITH batch (group_name, claim) AS ($rows)
-            SELECT ",
+            SELECT json_group_array(json_array(",
             definition_columns!(),
             ", write_order, ",
             progress_columns!(),
-            "
+            "))
             FROM batch
             CROSS JOIN tickwheel.queue AS queue INDEXED BY tickwheel.queue_claimed
                 ON claimed_group = batch.group_name AND queue.claim = batch.claim
@@ -261,13 +264,27 @@ impl Session<'_> {
                 .await?;
         }
         let groups = Rows::from_iter(turns.into_keys().map(|group| [group.into(), values[0]]));
-        self.run_on(read, &[], &groups).await
+        let mut jobs = self.run_on(read, &[], &groups).await?;
+        jobs.is_packed = true;
+        Ok(jobs)
+    }
+
+    /// Every claim takes its job out of the line here.
+    pub(in crate::store::backend) async fn list_claims(&mut self, _now: Micros) -> Result<Answer> {
+        let sql = "
+            SELECT key, claim, worker,
+                (SELECT alive_until FROM tickwheel.leases WHERE worker = queue.worker),
+                handler, claimed_group, run_slot IS NOT NULL OR revision = claim
+            FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_claimed
+            WHERE claimed_group IS NOT NULL";
+        self.run(sql, &[]).await
     }
 
     pub(in crate::store::backend) async fn complete(
         &mut self,
         completions: &[Completion<'_>],
         keep_runs: i64,
+        _are_locked: bool,
         now: Micros,
     ) -> Result<Vec<usize>> {
         let find_changed = "

@@ -84,7 +84,7 @@ impl Dispatch<'_> {
     /// Every job ends up held, even if this fails. Returns how many could not be read.
     pub(super) async fn run(mut self, mut jobs: Vec<(Job, Args)>, begin: Begin) -> Result<usize> {
         self.context.monitor.count_claims(jobs.len(), 0);
-        jobs.sort_by_key(|(job, _)| {
+        jobs.sort_by_cached_key(|(job, _)| {
             (
                 Reverse(job.definition.priority),
                 job.progress.due_at,

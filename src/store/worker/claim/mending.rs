@@ -3,10 +3,9 @@
 use super::dispatch::{first_long, read};
 use super::notices::Notices;
 use crate::store::backend::columns::Args;
-use crate::store::backend::{Begin, Rows};
+use crate::store::backend::{Begin, Rows, queue};
 use crate::store::error::Result;
 use crate::store::tables::{self, Change};
-use crate::store::worker::claims::ClaimKey;
 use crate::store::worker::complete::end_claims;
 use crate::store::worker::handler::storable;
 use crate::store::worker::{Context, MAX_BATCH};
@@ -70,15 +69,15 @@ pub(super) async fn recheck_parked(
 /// A claim whose answer was lost may have been committed all the same. Nobody else would free its
 /// jobs, since this worker's lease is good. No other claim may be under way during this call.
 pub(super) async fn free_unknown_claims(context: &Context, begin: Begin) -> Result<()> {
-    let sql = "SELECT key, claim FROM tickwheel.queue INDEXED BY tickwheel.queue_claimed
-               WHERE claimed_group IS NOT NULL AND worker = $1";
     // These are taken first, since a claim is let go only after its row is written.
     let held = context.claims.keys();
     let mut session = context.claim_database.begin(begin).await?;
-    let found = session
-        .run(sql, &[context.leases.current().worker.into()])
-        .await?;
-    let mut unknown: Vec<ClaimKey> = found.read(|row| Ok((row.take()?, row.take()?)))?;
+    let (claims, worker) = (
+        queue::list_claims(&mut session).await?,
+        context.leases.current().worker,
+    );
+    let own = claims.iter().filter(|claim| claim.worker == worker);
+    let mut unknown = Vec::from_iter(own.map(|claim| (claim.key, claim.id)));
     unknown.retain(|claim| !held.contains(claim));
     for batch in unknown.chunks(MAX_BATCH) {
         let freed = end_claims(context, &mut session, batch, |_, stored, now| {

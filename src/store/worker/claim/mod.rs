@@ -32,7 +32,7 @@ use super::lease::Lease;
 use super::{Context, DAY, MAX_BATCH};
 use crate::job::Reservation;
 use crate::schedule::CORRECTION;
-use crate::store::backend::queue::{self, Due, DueQueue, Share};
+use crate::store::backend::queue::{self, Due, DueQueue, NewClaim, Share};
 use crate::store::backend::{Begin, POLL};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
@@ -229,6 +229,11 @@ impl<'a> Claimer<'a> {
             .min(self.backoff.batch_size(MAX_BATCH))
     }
 
+    /// Whether many attempts have just ended promptly, so that the next are likely to as well.
+    fn has_short_jobs(&self) -> bool {
+        self.context.claims.prompt_ends() >= 64
+    }
+
     async fn pass(&mut self) -> Result<Next> {
         let context = self.context;
         let (claims, scheduler) = (&context.claims, &context.setup.scheduler);
@@ -290,11 +295,7 @@ impl<'a> Claimer<'a> {
         let (context, start) = (self.context, self.bookmarks.next_start(Instant::now()));
         // Each queue costs a claim as much as several jobs do. So while jobs are short, the room goes
         // to fewer queues, and a group's turn is several jobs.
-        let turn = if context.claims.prompt_ends() >= MIN_WAKEUPS {
-            8
-        } else {
-            1
-        };
+        let turn = if self.has_short_jobs() { 8 } else { 1 };
         let limit = (self.room() / turn).max(MIN_WAKEUPS) + self.misses.len();
         let handlers = context.setup.handlers.keys();
         let handlers =
@@ -435,7 +436,6 @@ impl<'a> Claimer<'a> {
         );
         let mut has_claimed = false;
         if !shares.is_empty() {
-            context.claims.forget_prompt_ends();
             let jobs = self.claim(&shares, lease.worker, write).await?;
             has_claimed = !jobs.is_empty();
             // Attempts are ordered by their times, so two with the same must get the same offset.
@@ -516,29 +516,35 @@ impl<'a> Claimer<'a> {
         worker: i64,
         begin: Begin,
     ) -> Result<Vec<queue::ClaimedJob>> {
-        let mut session = self
+        let session = self
             .context
             .claim_database
             .begin(begin.autocommit())
             .await?;
-        let (began, now) = (Instant::now(), session.now());
-        let claim = async {
-            let jobs = queue::claim(&mut session, shares, (random(), worker, now)).await?;
-            session.commit().await.map(|()| jobs)
+        let (began, now, is_brief) = (Instant::now(), session.now(), self.has_short_jobs());
+        self.context.claims.forget_prompt_ends();
+        let claim = NewClaim {
+            id: random(),
+            worker,
+            at: now,
+            is_brief,
         };
-        let jobs = claim
-            .await
-            .inspect_err(|_| self.unanswered = Some((began, began)))?;
+        let jobs = queue::claim(session, shares, claim).await;
+        let jobs = jobs.inspect_err(|_| self.unanswered = Some((began, began)))?;
         self.round_trip = began.elapsed();
 
-        let served = jobs.iter().map(|(job, _)| &job.definition);
-        let served =
-            HashSet::<_>::from_iter(served.map(|it| (&it.group, &it.handler, it.priority)));
+        let mut served = Vec::from_iter(
+            jobs.iter()
+                .map(|(job, _)| &job.definition)
+                .map(|it| (&it.handler, it.priority, &it.group)),
+        );
+        served.dedup();
+        let served = HashSet::<_>::from_iter(served);
         for Share { queue, .. } in shares {
             if queue.is_plain() {
                 self.plain_turns.insert(queue.handler.clone(), now);
             }
-            if served.contains(&(&queue.group, &queue.handler, queue.priority)) {
+            if served.contains(&(&queue.handler, queue.priority, &queue.group)) {
                 self.misses.remove(queue);
             } else {
                 let last = self.misses.get(queue).map(|&(_, wait)| wait);
