@@ -247,14 +247,13 @@ async fn run_now_adds_no_run_to_a_retry_that_waits_for_a_permit(site: Site) {
     let _worker = calls.start_on(&store, &scheduler).await;
     calls.waiting(&store, "a").await;
     let holder = scheduler.spawn(std::future::pending::<()>());
-    // With others in the queue, the worker claims a job in order to join it.
-    drop(scheduler.spawn(async {}));
+    until(async || scheduler.stats().running == 1).await;
 
     store.run_now("a").await.unwrap();
-    until(async || status(&store, "a").await.state == State::Running).await;
+    // The worker queues for a permit, and claims the job only once it has one.
+    until(async || scheduler.stats().queued == 1).await;
+    assert_eq!(status(&store, "a").await.state, State::Queued);
     store.run_now("a").await.unwrap();
-    // The worker knows the database's clock only to within a round trip.
-    tokio::time::sleep(ms(200)).await;
     holder.abort();
     finished(&store, "a").await;
     assert_eq!(calls.attempts("a"), [(1, 1), (1, 2)]);

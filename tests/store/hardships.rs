@@ -1,17 +1,15 @@
-//! What a worker has to live through: silence, locks, big rows, bad code and a suspend.
+//! What a worker has to live through: silence, locks, big rows, bad code and a wrong clock.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use tickwheel::store::HandlerError;
 use tickwheel::{Outcome, Run, Schedule, Scheduler, State};
 use tokio::time::sleep;
 
 use crate::support::*;
 
 on_both!(
-    a_run_stops_after_a_suspend,
+    a_step_of_the_clock_takes_no_run_from_a_worker,
     panics_in_decoding_and_dropping_arguments_harm_no_worker,
     health_shows_an_outage_and_the_end,
     an_abort_reaches_another_worker_even_after_a_remove,
@@ -20,38 +18,22 @@ on_both!(
     long_arguments_can_be_read_with_plain_sql,
 );
 
-async fn a_run_stops_after_a_suspend(site: Site) {
+async fn a_step_of_the_clock_takes_no_run_from_a_worker(site: Site) {
     paused(site, async |store, clock| {
-        let steps = Arc::new(AtomicUsize::new(0));
-        let step_on = async |steps: Arc<AtomicUsize>, (), run: Run| {
-            while run.attempt() == 1 {
-                steps.fetch_add(1, SeqCst);
-                sleep(ms(100)).await;
-            }
-            Ok::<_, HandlerError>(())
-        };
-        let worker = store.worker(&Scheduler::new(4));
-        worker
-            .handler_with("work", steps.clone(), step_on)
-            .start()
-            .await
-            .unwrap();
-        store
-            .upsert(job("a", Schedule::after(Duration::ZERO)))
-            .await
-            .unwrap();
-        sleep(ms(1050)).await;
-        // Only the wall clock moves while a machine sleeps.
-        clock.set(clock.now() + ms(31_000));
-        sleep(ms(2000)).await;
-        assert_eq!(steps.load(SeqCst), 11);
-        let outcomes = finished(&store, "a")
-            .await
-            .into_iter()
-            .map(|run| run.outcome);
+        let timeline = Timeline::default();
+        for _ in 0..2 {
+            timeline.start(&store, &Scheduler::new(4), &["work"]).await;
+        }
+        let long = job("a", Schedule::after(Duration::ZERO)).args(100_000);
+        store.upsert(long).await.unwrap();
+        for step in [ms(31_000), DAY] {
+            sleep(ms(20_050)).await;
+            clock.set(clock.now() + step);
+        }
+        sleep(ms(100_000)).await;
         assert_eq!(
-            Vec::from_iter(outcomes),
-            [Outcome::Aborted, Outcome::Succeeded]
+            (finished(&store, "a").await.len(), timeline.all().len()),
+            (1, 1)
         );
     })
     .await;
@@ -336,7 +318,7 @@ mod postgres {
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
     #[ignore = "needs a server: run scripts/with-postgres"]
-    async fn a_locked_row_costs_no_other_run_its_lease() {
+    async fn a_locked_row_costs_no_run_its_lease() {
         let site = Site::postgres().await;
         let (store, probe) = (site.open().await, Probe::new());
         store
@@ -354,8 +336,8 @@ mod postgres {
         probe.open_gate();
         assert_eq!(finished(&store, "other").await.len(), 1);
         assert_eq!(
-            finished(&store, "locked").await.pop().unwrap().outcome,
-            Outcome::Succeeded
+            (finished(&store, "locked").await.len(), probe.total()),
+            (1, 2)
         );
     }
 

@@ -12,9 +12,11 @@ use crate::support::*;
 on_both!(
     a_worker_that_wakes_from_a_freeze_stops_its_run,
     a_late_result_is_refused,
+    a_result_that_waits_for_a_lock_is_never_given_up,
+    a_bulk_write_that_outlasts_the_lease_repeats_no_run,
     a_run_whose_lease_is_taken_is_stopped,
     a_job_that_keeps_killing_its_worker_is_given_up_alone,
-    a_job_that_keeps_stalling_the_only_worker_is_given_up,
+    a_stalled_worker_that_nobody_has_taken_over_goes_on,
 );
 
 /// Freezes a worker in its run until another has taken over and finished. Returns whether the
@@ -151,7 +153,7 @@ async fn a_job_that_keeps_killing_its_worker_is_given_up_alone(site: Site) {
     );
 }
 
-async fn a_job_that_keeps_stalling_the_only_worker_is_given_up(site: Site) {
+async fn a_stalled_worker_that_nobody_has_taken_over_goes_on(site: Site) {
     let store = site.open().await;
     store.upsert(due("a")).await.unwrap();
     let process = tokio::task::spawn_blocking(move || {
@@ -171,6 +173,76 @@ async fn a_job_that_keeps_stalling_the_only_worker_is_given_up(site: Site) {
         })
     });
     let history = process.await.unwrap();
-    assert_eq!((history.len(), status(&store, "a").await.failures), (5, 1));
-    assert!(matches!(&history[4].outcome, Outcome::Failed(why) if why.starts_with("given up")));
+    assert_eq!((history.len(), status(&store, "a").await.failures), (1, 0));
+}
+
+/// On SQLite the lock keeps out every write, the heartbeat's too. The second worker is there to take
+/// the run over if it wrongly could.
+async fn a_result_that_waits_for_a_lock_is_never_given_up(site: Site) {
+    let (store, probe) = (site.open().await, Probe::new());
+    store
+        .upsert_many([due("ends").args(true), due("goes on").args(true)])
+        .await
+        .unwrap();
+    let (scheduler, lasting) = (Scheduler::new(1), Probe::new());
+    let first = probe
+        .on(&store, &scheduler)
+        .lease(LEASE)
+        .start()
+        .await
+        .unwrap();
+    probe.first_run("ends").await;
+    lasting
+        .on(&site.open().await, &Scheduler::new(4))
+        .lease(LEASE)
+        .start()
+        .await
+        .unwrap();
+    lasting.first_run("goes on").await;
+
+    let locked = site.lock_job("ends", async {
+        probe.open_gate();
+        tokio::time::sleep(size(2, 18) as u32 * LEASE).await;
+    });
+    // Even a shutdown waits for the lock.
+    let shutdown = async {
+        until(async || scheduler.stats().succeeded == 1).await;
+        first.shutdown().await;
+    };
+    tokio::join!(locked, shutdown);
+    tokio::time::sleep(LEASE).await;
+    lasting.open_gate();
+    for name in ["ends", "goes on"] {
+        assert_eq!(finished(&store, name).await.len(), 1, "{name}");
+    }
+    assert_eq!((probe.total(), lasting.total()), (1, 1));
+}
+
+async fn a_bulk_write_that_outlasts_the_lease_repeats_no_run(site: Site) {
+    let _alone = site.take_server().await;
+    let (store, probe, running) = (site.open().await, Probe::new(), due("0").args(true));
+    store.upsert(running.clone()).await.unwrap();
+    for store in [store.clone(), site.open().await] {
+        probe
+            .on(&store, &Scheduler::new(4))
+            .lease(ms(1000))
+            .start()
+            .await
+            .unwrap();
+    }
+    probe.first_run("0").await;
+    // The running job is among the first to be written, and each call is larger than the last.
+    for jobs in (0..).map(|n| 30_000 << n) {
+        let others = (1..jobs).map(|n| job(&format!("{n}"), Schedule::after(DAY)));
+        let began = std::time::Instant::now();
+        store
+            .upsert_many(others.chain([running.clone().metadata("jobs", jobs.to_string())]))
+            .await
+            .unwrap();
+        if began.elapsed() > ms(size(2000, 37_000) as u64) {
+            break;
+        }
+    }
+    probe.open_gate();
+    assert_eq!((finished(&store, "0").await.len(), probe.total()), (1, 1));
 }

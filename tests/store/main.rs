@@ -40,19 +40,22 @@ mod groups;
 mod hardships;
 mod hooks;
 mod leases;
-#[cfg(feature = "sqlite")]
 mod model;
 mod namespaces;
 mod odd_rows;
 mod opening;
+mod order;
 mod outages;
 mod paused;
+mod plans;
 #[cfg(unix)]
 mod processes;
 mod running;
 mod runtimes;
 mod schedules;
 mod selections;
+#[cfg(feature = "postgres")]
+mod slow_links;
 mod stopping;
 mod summary;
 mod support;

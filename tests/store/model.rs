@@ -1,4 +1,4 @@
-//! The same random edits, failures, snoozes and restarts, applied to a job in memory and to a
+//! The same random edits, failures, snoozes, restarts and crashes, applied to a job in memory and to a
 //! stored one, on paused time. Each must keep the invariants, and both must make the same attempts.
 //!
 //! Every length of time is a whole number of `UNIT`s, and each edit comes at an offset of its own
@@ -13,8 +13,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::{FutureExt, StreamExt};
 use tickwheel::store::{Store, StoredJob, Worker};
-use tickwheel::{Event, Missed, Permanent, Retry, Run, Schedule, Scheduler, Snooze, WallClock};
+use tickwheel::{
+    Event, Limits, Missed, Permanent, Retry, Run, Schedule, Scheduler, Snooze, WallClock,
+};
 use tokio::time::{Instant, sleep_until};
+
+use crate::support::{Site, frozen, paused};
+
+on_both!(jobs_in_memory_and_stored_jobs_follow_the_same_rules);
 
 /// All times here are in ticks.
 const TICK: Duration = Duration::from_secs(10);
@@ -55,6 +61,8 @@ enum Edit {
     Restart {
         waits: bool,
     },
+    /// The worker dies with no word, and the next takes its claim over.
+    Crash,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,6 +109,15 @@ impl Script {
                 9 => Edit::Abort,
                 10 => Edit::Enable(false),
                 11 | 12 => Edit::Enable(true),
+                // A fifth crash would give the run up, and a third would put it off.
+                13 if edits
+                    .iter()
+                    .filter(|(_, edit)| *edit == Edit::Crash)
+                    .count()
+                    < 2 =>
+                {
+                    Edit::Crash
+                }
                 _ => Edit::Restart { waits: rng.bool() },
             };
             edits.push((now, edit));
@@ -304,7 +321,7 @@ async fn in_memory(seed: u64) -> Trace {
             (Edit::Abort, Some(job)) => answers.push((now, job.abort_run())),
             (Edit::Enable(true), Some(job)) => job.resume(),
             (Edit::Enable(false), Some(job)) => job.pause(),
-            (Edit::Restart { .. }, _) | (_, None) => {}
+            (Edit::Restart { .. } | Edit::Crash, _) | (_, None) => {}
         }
     }
     sleep_until(work.origin + span(script.end)).await;
@@ -333,12 +350,15 @@ async fn start_worker(store: &Store, work: &Arc<Work>, clock: &WallClock) -> (Sc
     (scheduler, worker.await.unwrap())
 }
 
-async fn stored(seed: u64) -> Trace {
+async fn stored(site: &Site, seed: u64) -> Trace {
     let (work, clock) = begin(seed);
-    let store = Store::builder()
-        .wall_clock(clock.clone())
-        .open("sqlite::memory:");
+    let store = Store::builder().wall_clock(clock.clone()).open(&site.url);
     let (store, script) = (store.await.unwrap(), &work.script);
+    store.remove(NAME).await.unwrap();
+    store
+        .set_limits("one", Limits::new().concurrency(1))
+        .await
+        .unwrap();
     let (mut scheduler, mut worker) = start_worker(&store, &work, &clock).await;
     let mut answers = Vec::new();
     for &(now, edit) in &script.edits {
@@ -347,6 +367,12 @@ async fn stored(seed: u64) -> Trace {
             Edit::Declare(when) | Edit::Reschedule(when) => {
                 let job = StoredJob::new(NAME, NAME, schedule(when)).missed(script.missed);
                 let job = job.retry(Retry::fixed(span(RETRY_DELAY)));
+                // A job that is alone in its group runs as it would with none, even if it changes groups.
+                let job = match (seed % 2, now % 2) {
+                    (0, _) => job,
+                    (_, 0) => job.group("one"),
+                    _ => job.group("free").priority(1),
+                };
                 store.upsert(job).await.unwrap();
             }
             Edit::RunNow => assert!(store.run_now(NAME).await.unwrap()),
@@ -355,13 +381,19 @@ async fn stored(seed: u64) -> Trace {
             Edit::Enable(on) => assert!(store.set_enabled(NAME, on).await.unwrap()),
             // An attempt that is cut short goes on only if the job is enabled and was not moved.
             // Memory has nothing like that, so the restart is left out then.
-            Edit::Restart { .. } if !goes_on_after_restart(&work, now) => {}
-            Edit::Restart { waits } => {
+            Edit::Restart { .. } | Edit::Crash if !goes_on_after_restart(&work, now) => {}
+            Edit::Restart { .. } | Edit::Crash => {
                 {
                     let mut record = work.record.lock().unwrap();
                     record.is_cut_short = record.running > 0;
                 }
-                if !waits {
+                if edit == Edit::Crash {
+                    // The claim becomes that of a worker with no lease, so its result is not written.
+                    let disown = "UPDATE tickwheel.queue SET worker = -2, claim = -claim, revision = -revision
+                                  WHERE claim IS NOT NULL";
+                    frozen(site.sql(disown)).await;
+                }
+                if edit != (Edit::Restart { waits: true }) {
                     scheduler.shutdown_timeout(Duration::ZERO).await;
                 }
                 worker.shutdown().await;
@@ -485,13 +517,19 @@ impl Drop for Context {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn jobs_in_memory_and_stored_jobs_follow_the_same_rules() {
+async fn jobs_in_memory_and_stored_jobs_follow_the_same_rules(site: Site) {
+    paused(site.clone(), async move |_, _| compare(&site).await).await;
+}
+
+async fn compare(site: &Site) {
     let first = std::env::var("TICKWHEEL_SEED").map_or(0, |seed| seed.parse().unwrap());
     let (mut compared, mut repeated, mut skipped) = (0, 0, 0);
     for seed in first..first + 24 {
-        let (script, memory, stored) =
-            (Script::new(seed), in_memory(seed).await, stored(seed).await);
+        let (script, memory, stored) = (
+            Script::new(seed),
+            in_memory(seed).await,
+            stored(site, seed).await,
+        );
         let _context = Context(format!(
             "{script:?}\nmemory: {memory:?}\nstored: {stored:?}"
         ));

@@ -86,6 +86,11 @@ async fn a_long_outage_stops_the_run_and_it_is_repeated(site: Site) {
         .await
         .unwrap();
     probe.first_run("a").await;
+    // On SQLite only writes fail here, so the run goes on until another worker wants it.
+    let other = watcher
+        .worker(&Scheduler::new(1))
+        .handler("other", |(), _| async { Ok(()) });
+    other.start().await.unwrap();
     flaky.set_down(true);
     until(async || scheduler.stats().aborted == 1).await;
     probe.open_gate();
@@ -121,11 +126,13 @@ async fn a_shutdown_during_an_outage_ends(site: Site) {
 async fn postgres_frees_a_row_that_a_vanished_process_has_locked() {
     let site = Site::postgres().await;
     let store = site.open().await;
-    store.upsert(due("a")).await.unwrap();
+    let mut name = String::new();
     for step in 0.. {
+        name = step.to_string();
+        store.upsert(due(&name)).await.unwrap();
         let (editor, flaky) = Flaky::open(&site).await;
         flaky.fail_step(step, Fault::Hang);
-        let _ = tokio::time::timeout(ms(100), editor.run_now("a")).await;
+        let _ = tokio::time::timeout(ms(100), editor.set_enabled(&name, false)).await;
         let lock = "SELECT key FROM tickwheel.queue FOR UPDATE NOWAIT";
         if site.try_sql(lock).await.is_err() {
             break;
@@ -133,7 +140,7 @@ async fn postgres_frees_a_row_that_a_vanished_process_has_locked() {
         assert!(step < 50, "the row was never locked");
     }
     Probe::new().start(&store).await;
-    assert_eq!(finished(&store, "a").await.len(), 1);
+    assert_eq!(finished(&store, &name).await.len(), 1);
 }
 
 #[cfg(feature = "postgres")]

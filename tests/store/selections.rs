@@ -317,7 +317,7 @@ async fn many_matches_are_listed_exactly_and_browsed_in_part(site: Site) {
     };
     store.upsert_many(of("a").chain(of("z"))).await.unwrap();
 
-    for (handler, is_sample) in [("a", false), ("z", true)] {
+    for handler in ["a", "z"] {
         let selection = store.select().handler(handler);
         let first = [0, 1].map(|n| format!("{handler}/{n:05}"));
         assert_eq!(names(&selection.list(None, 2).await.unwrap()), first);
@@ -325,9 +325,24 @@ async fn many_matches_are_listed_exactly_and_browsed_in_part(site: Site) {
         assert_eq!(selection.count_up_to(7).await.unwrap(), 7);
         let listing = selection.browse(None, 2).await.unwrap();
         assert_eq!((listing.total, listing.is_capped), (10_000, true));
-        assert_eq!((listing.jobs.len(), listing.is_sample), (2, is_sample));
+        assert_eq!((listing.jobs.len(), listing.is_sample), (2, false));
         assert!(listing.jobs.iter().all(|job| job.handler == handler));
     }
+    // These matches all lie behind ten thousand other names.
+    assert_eq!(
+        store
+            .select()
+            .handler("z")
+            .set_enabled(false)
+            .await
+            .unwrap(),
+        EACH
+    );
+    let paused = store.select().state(State::Paused);
+    assert_eq!(names(&paused.list(None, 1).await.unwrap()), ["z/00000"]);
+    let listing = paused.browse(None, 2).await.unwrap();
+    assert_eq!((listing.jobs.len(), listing.is_sample), (2, true));
+
     let wide = store.select().prefix("z/");
     assert_eq!(wide.clone().handler("a").count().await.unwrap(), 0);
     assert_eq!(wide.handler("z").remove().await.unwrap(), EACH);

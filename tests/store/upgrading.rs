@@ -1,17 +1,126 @@
 //! From one version of the schema to the next.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tickwheel::jiff::Timestamp;
 use tickwheel::store::Store;
-use tickwheel::{Outcome, Scheduler};
+use tickwheel::{Outcome, Run, Scheduler};
 
 use crate::support::*;
 
 on_both!(
+    a_store_of_version_2_opens_whole_and_goes_on_under_the_same_keys,
+    a_process_that_opens_during_a_migration_waits_for_it,
     the_documented_columns_read_the_same_after_the_upgrade,
     a_run_that_failed_under_version_1_can_be_retried,
     a_worker_of_version_1_can_neither_claim_nor_prune,
     a_later_migration_that_only_adds_locks_nobody_out,
     a_later_migration_that_breaks_stops_a_running_worker,
 );
+
+async fn a_store_of_version_2_opens_whole_and_goes_on_under_the_same_keys(site: Site) {
+    let (statements, read_then) = site.version_2();
+    site.sql(statements).await;
+    site.sql(
+        "CREATE TABLE jobs_then AS SELECT * FROM tickwheel.jobs;
+         CREATE TABLE runs_then AS SELECT * FROM tickwheel.runs;
+         CREATE VIEW own AS SELECT job FROM tickwheel.runs
+             UNION ALL SELECT name FROM tickwheel.jobs UNION ALL SELECT name FROM tickwheel.workers",
+    )
+    .await;
+    site.open().await;
+    assert_eq!(site.number("SELECT count(*) FROM own").await, 13 + 23);
+    // A job that has lost its row in the queue has another revision.
+    let jobs = "name, handler, schedule, options, enabled, removed, id, runs_before, due_at, next_slot, \
+                asked, run_slot, attempts, errors, crashes, runs, failures, skipped, entries, problem, \
+                finished_at, lease, leased_at, lease_until, args, group_name, priority, metadata, \
+                declared_set, retired, failed_slot, last_error";
+    for (view, columns, rows) in [("jobs", jobs, 23), ("runs", "*", 13)] {
+        let same = format!(
+            "SELECT {columns} FROM {view}_then INTERSECT SELECT {columns} FROM tickwheel.{view}"
+        );
+        assert_eq!(
+            site.number(&format!("SELECT count(*) FROM ({same}) AS same"))
+                .await,
+            rows
+        );
+    }
+
+    let jobs = read_then
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap());
+    let jobs: Vec<serde_json::Value> = jobs.collect();
+    paused(site, async move |store, clock| {
+        clock.set("2025-01-01T00:00:50Z".parse::<Timestamp>().unwrap());
+        let (scheduler, keys) = (Scheduler::new(32), Arc::new(Mutex::new(HashMap::new())));
+        let noted = Arc::clone(&keys);
+        let worker = store.worker(&scheduler).handler("work", move |_: String, run: Run| {
+            let name = run.name().unwrap().to_owned();
+            noted.lock().unwrap().entry(name).or_insert(run.idempotency_key());
+            async { Ok(()) }
+        });
+        scheduler.pause();
+        worker.start().await.unwrap();
+        #[cfg(feature = "serde")]
+        for job in &jobs {
+            let name = job["status"]["name"].as_str().unwrap();
+            assert_eq!(serde_json::json!(status(&store, name).await), job["status"]);
+            assert_eq!(serde_json::json!(store.runs(name, 99).await.unwrap()), job["runs"]);
+        }
+        assert_eq!(store.limits().await.unwrap().len(), 2);
+        assert!(store.retry("failed").await.unwrap() && store.retry("aborted").await.unwrap());
+        scheduler.resume();
+
+        // The old worker's leases stand until they end, and the rate remembers its last start.
+        tokio::time::sleep(ms(20_000)).await;
+        let has_run = |name| keys.lock().unwrap().contains_key(name);
+        assert_eq!(["failed", "running", "namesake", "mail 2"].map(has_run), [true, false, false, false]);
+        tokio::time::sleep(3 * HOUR).await;
+        for name in ["failed", "aborted", "retrying", "snoozed", "running"] {
+            let then = jobs.iter().find(|job| job["status"]["name"] == name).unwrap();
+            assert_eq!(keys.lock().unwrap()[name], then["key"], "{name}");
+        }
+        let mut names = Vec::from_iter(keys.lock().unwrap().keys().cloned());
+        names.sort();
+        let expected = "aborted, failed, long arguments, mail 2, namesake, recurring, retrying, running, \
+                        running and moved, snoozed";
+        assert_eq!(names.join(", "), expected);
+    })
+    .await;
+}
+
+async fn a_process_that_opens_during_a_migration_waits_for_it(site: Site) {
+    site.sql(site.version_1()).await;
+    // This makes the first process take longer than any usual time limit.
+    let lock = match site.is_sqlite() {
+        true => "PRAGMA journal_mode = WAL; BEGIN IMMEDIATE",
+        false => "BEGIN; LOCK tickwheel.version",
+    };
+    let open = |migrates| {
+        let url = site.url.clone();
+        tokio::spawn(async move { Store::builder().migrate(migrates).open(url).await })
+    };
+    let opening = site.hold(lock, async {
+        let opening = [open(true), open(true)];
+        tokio::time::sleep(ms(11_000)).await;
+        opening
+    });
+    for opened in opening.await {
+        assert_eq!(
+            opened
+                .await
+                .unwrap()
+                .unwrap()
+                .select()
+                .count()
+                .await
+                .unwrap(),
+            8
+        );
+    }
+    open(false).await.unwrap().unwrap();
+}
 
 async fn the_documented_columns_read_the_same_after_the_upgrade(site: Site) {
     site.sql(site.version_1()).await;
@@ -149,4 +258,27 @@ async fn postgres_roles_keep_their_rights_through_the_upgrade() {
     assert_eq!(finished(&store, "a").await.len(), 1);
     site.sql(&format!("SET ROLE {role}; SELECT * FROM tickwheel.jobs"))
         .await;
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a server: run scripts/with-postgres"]
+async fn postgres_sets_up_a_namespace_that_is_a_keyword_and_has_default_privileges() {
+    let (site, role) = (
+        Site::postgres().await,
+        format!("role_{:x}", fastrand::u64(..)),
+    );
+    site.sql(&format!(
+        "CREATE ROLE {role}; CREATE SCHEMA \"order\"; GRANT USAGE ON SCHEMA \"order\" TO {role};
+         ALTER DEFAULT PRIVILEGES IN SCHEMA \"order\" GRANT SELECT, INSERT, UPDATE, DELETE ON TABLES TO {role}"
+    ))
+    .await;
+    let open = |url| Store::builder().namespace("order").open(url);
+    open(site.url.clone()).await.unwrap();
+    let store = open(format!("{}?options=-crole%3D{role}", site.url))
+        .await
+        .unwrap();
+    store.upsert(due("a").group("g")).await.unwrap();
+    Probe::new().start(&store).await;
+    assert_eq!(finished(&store, "a").await.len(), 1);
 }

@@ -106,6 +106,28 @@ macro_rules! shared_tests {
 
         #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
         $(#[$attribute])*
+        async fn a_transaction_that_upserts_a_running_job_and_stays_open_repeats_no_run() {
+            let ((site, pool, store), probe) = (set_up(4).await, Probe::new());
+            let running = due("a").args(true);
+            store.upsert(running.clone()).await.unwrap();
+            for store in [store.clone(), site.open().await] {
+                probe.on(&store, &tickwheel::Scheduler::new(1)).lease(LEASE).start().await.unwrap();
+            }
+            probe.first_run("a").await;
+            let mut tx = pool.begin().await.unwrap();
+            store.within(&mut tx).upsert(running).await.unwrap();
+            probe.open_gate();
+            // SQLite has one writer. On PostgreSQL an unchanged upsert holds up nothing at all.
+            match site.is_sqlite() {
+                true => tokio::time::sleep(size(2, 18) as u32 * LEASE).await,
+                false => drop(finished(&store, "a").await),
+            }
+            tx.rollback().await.unwrap();
+            assert_eq!((finished(&store, "a").await.len(), probe.total()), (1, 1));
+        }
+
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        $(#[$attribute])*
         async fn a_refusal_leaves_the_transaction_usable() {
             let (site, pool, store) = set_up(1).await;
             let mut connection = pool.acquire().await.unwrap();

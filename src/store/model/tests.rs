@@ -189,3 +189,14 @@ fn an_attempt_that_is_cut_off_keeps_its_place_and_waits_from_then() {
         (Some(at(10)), Some(at(600)))
     );
 }
+
+#[test]
+fn a_claimed_retry_answers_a_run_now_only_if_that_came_before_its_start() {
+    for (started, asked) in [(22, 0), (20, 1)] {
+        let mut job = snoozed();
+        let undo = claim(&mut job, 20);
+        job.run_now(at(21));
+        job.absorb_run_now(&undo, Some(at(started)));
+        assert_eq!(job.progress.asked, asked);
+    }
+}

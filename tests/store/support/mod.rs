@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 pub use flaky::{Fault, Flaky};
 #[cfg(feature = "postgres")]
 #[allow(unused_imports)]
-pub use relay::Relay;
+pub use relay::{Relay, SlowLink};
 pub use site::Site;
 pub use timeline::Timeline;
 
@@ -70,6 +70,13 @@ pub async fn paused(site: Site, test: impl AsyncFnOnce(Store, WallClock) + Send 
         });
     };
     tokio::task::spawn_blocking(run).await.unwrap();
+}
+
+/// Keeps paused time still until `queries` has ended.
+pub async fn frozen<T>(queries: impl Future<Output = T>) -> T {
+    let (_release, released) = std::sync::mpsc::channel::<()>();
+    tokio::task::spawn_blocking(move || released.recv());
+    queries.await
 }
 
 /// `full` if `TICKWHEEL_FULL_SIZE` is set, which takes minutes, and otherwise `usual`.
@@ -138,6 +145,12 @@ impl Probe {
     pub fn runs(&self, name: &str) -> Vec<Run> {
         let runs = self.runs.lock().unwrap();
         Vec::from_iter(runs.iter().filter(|run| run.name() == Some(name)).cloned())
+    }
+
+    /// The names of the jobs that have run, in order.
+    pub fn names(&self) -> Vec<String> {
+        let runs = self.runs.lock().unwrap();
+        Vec::from_iter(runs.iter().map(|run| run.name().unwrap().to_owned()))
     }
 
     pub fn total(&self) -> usize {

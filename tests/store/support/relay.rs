@@ -1,10 +1,16 @@
-//! A relay on loopback in front of PostgreSQL, which can act out a silent failover.
+//! A relay on loopback in front of PostgreSQL, which can act out a silent failover or a slow link.
 
 #![allow(dead_code)]
 
-use tokio::io::copy_bidirectional;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until};
 
 use super::Site;
 
@@ -37,6 +43,72 @@ impl Relay {
     pub fn silence(&self) {
         self.silence.send_replace(());
     }
+}
+
+/// A relay that adds to each round trip, and counts them.
+#[derive(Clone)]
+pub struct SlowLink {
+    /// The site, by way of the relay.
+    pub site: Site,
+    round_trips: Arc<AtomicUsize>,
+}
+
+impl SlowLink {
+    pub async fn start(site: &Site, round_trip: Duration) -> SlowLink {
+        let (round_trips, mut far) = (Arc::new(AtomicUsize::new(0)), site.clone());
+        let count = Arc::clone(&round_trips);
+        let url = listen(site, move |mut client, mut server| {
+            let count = Arc::clone(&count);
+            async move {
+                let (client, server, has_asked) =
+                    (client.split(), server.split(), AtomicBool::new(false));
+                let ask = || has_asked.store(true, SeqCst);
+                let answer = || _ = count.fetch_add(has_asked.swap(false, SeqCst).into(), SeqCst);
+                tokio::select! {
+                    end = pass_on(client.0, server.1, round_trip / 2, ask) => end,
+                    end = pass_on(server.0, client.1, round_trip / 2, answer) => end,
+                }
+            }
+        });
+        far.url = url.await;
+        SlowLink {
+            site: far,
+            round_trips,
+        }
+    }
+
+    /// How many round trips all connections make while `work` lasts.
+    pub async fn count(&self, work: impl Future<Output = ()>) -> usize {
+        let before = self.round_trips.load(SeqCst);
+        work.await;
+        self.round_trips.load(SeqCst) - before
+    }
+}
+
+/// Delays each chunk by itself, as a long wire does, and calls `on_chunk` as it is sent.
+async fn pass_on(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    delay: Duration,
+    on_chunk: impl Fn(),
+) -> std::io::Result<()> {
+    let (sender, mut in_flight) = mpsc::unbounded_channel();
+    let read = async move {
+        let mut buffer = vec![0; 1 << 16];
+        while let length @ 1.. = from.read(&mut buffer).await? {
+            on_chunk();
+            _ = sender.send((Instant::now() + delay, buffer[..length].to_vec()));
+        }
+        Ok(())
+    };
+    let write = async {
+        while let Some((arrival, chunk)) = in_flight.recv().await {
+            sleep_until(arrival).await;
+            to.write_all(&chunk).await?;
+        }
+        Ok(())
+    };
+    tokio::try_join!(read, write).map(drop)
 }
 
 /// Gives `serve` each client, with a new connection to the site's server. Returns the clients' URL.

@@ -138,17 +138,37 @@ impl Site {
         }
     }
 
+    /// The statements that make a store of schema version 2, and a line of JSON for each of its jobs
+    /// with what that version read of it.
+    pub fn version_2(&self) -> (&'static str, &'static str) {
+        match self.is_sqlite() {
+            true => (
+                include_str!("../fixtures/sqlite-2.sql"),
+                include_str!("../fixtures/sqlite-2.jsonl"),
+            ),
+            false => (
+                include_str!("../fixtures/postgres-2.sql"),
+                include_str!("../fixtures/postgres-2.jsonl"),
+            ),
+        }
+    }
+
     /// Keeps others from writing the job while `meanwhile` lasts, and on SQLite all jobs.
     pub async fn lock_job(&self, name: &str, meanwhile: impl Future<Output = ()>) {
-        let sql = AssertSqlSafe(match self.is_sqlite() {
+        let sql = match self.is_sqlite() {
             true => "BEGIN IMMEDIATE".to_owned(),
             false => format!(
                 "BEGIN; SELECT 1 FROM tickwheel.definitions JOIN tickwheel.queue USING (key)
                  WHERE name = '{name}' FOR SHARE"
             ),
-        });
+        };
+        self.hold(&sql, meanwhile).await;
+    }
+
+    /// Runs `sql`, which begins a transaction, and rolls that back after `meanwhile`.
+    pub async fn hold<T>(&self, sql: &str, meanwhile: impl Future<Output = T>) -> T {
         connected!(self.url, db => {
-            sqlx::raw_sql(sql).execute(&mut db).await.unwrap();
+            sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut db).await.unwrap();
             meanwhile.await
         })
     }

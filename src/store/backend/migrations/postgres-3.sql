@@ -154,7 +154,7 @@ CREATE TABLE tickwheel.sets (name text COLLATE "C" NOT NULL PRIMARY KEY, declare
 
 -- Version 2 kept the one attempt of a plain one-shot in the job's row. Those jobs get no row in
 -- the queue.
-CREATE VIEW tickwheel.old_jobs AS
+CREATE VIEW tickwheel.migrated_jobs AS
 SELECT job_data.*, key, first_slot IS NOT NULL AND due_at IS NULL AND lease IS NULL
     AND (job_data.enabled, job_data.removed, retired) = (true, false, false)
     AND (entries, runs, runs_before, failures, skipped, asked) = (1, 1, 0, 0, 0, 0)
@@ -174,12 +174,12 @@ ANALYZE tickwheel.definitions (name);
 INSERT INTO tickwheel.history
 SELECT key, 1, 1, 1, first_slot, first_slot, first_started_at, first_ended_at, 'succeeded',
     CASE WHEN has_succeeded THEN handler END, NULL, first_value
-FROM tickwheel.old_jobs WHERE first_slot IS NOT NULL AND NOT removed;
+FROM tickwheel.migrated_jobs WHERE first_slot IS NOT NULL AND NOT removed;
 
 INSERT INTO tickwheel.history
 SELECT key, entry, number, attempt, slot, coalesce(old.due_at, slot), started_at, ended_at,
     outcome, NULL, error, value
-FROM tickwheel.old_history AS old JOIN tickwheel.old_jobs ON name = job
+FROM tickwheel.old_history AS old JOIN tickwheel.migrated_jobs ON name = job
 WHERE entry <> 1 OR first_slot IS NULL;
 
 -- A run that was in progress has begun in its row, which a revision other than the claim says.
@@ -197,7 +197,7 @@ SELECT key, revision, handler, group_name, priority, key,
     failed_slot, coalesce(past.succeeded_slot, first_slot), finished_at, asked, attempts, errors,
     crashes, runs, runs_before, failures, skipped, greatest(entries, past.last_entry), problem,
     last_error
-FROM tickwheel.old_jobs LEFT JOIN (
+FROM tickwheel.migrated_jobs LEFT JOIN (
     SELECT job, max(entry) AS last_entry, max(slot) FILTER (WHERE outcome = 'succeeded') AS succeeded_slot
     FROM tickwheel.old_history GROUP BY job
 ) AS past ON job = name
@@ -373,5 +373,5 @@ DO $$ DECLARE statement text; BEGIN
     END LOOP;
 END $$;
 
-DROP VIEW tickwheel.old_jobs;
+DROP VIEW tickwheel.migrated_jobs;
 DROP TABLE tickwheel.job_data, tickwheel.old_history, tickwheel.old_workers, tickwheel.rates;

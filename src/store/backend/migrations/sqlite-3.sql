@@ -151,7 +151,7 @@ CREATE TABLE tickwheel_sets (
 
 -- Version 2 kept the one attempt of a plain one-shot in the job's row. Those jobs get no row in
 -- the queue.
-CREATE VIEW tickwheel_old_jobs AS
+CREATE VIEW tickwheel_migrated_jobs AS
 SELECT *, rowid AS key, first_slot IS NOT NULL AND due_at IS NULL AND lease IS NULL
     AND (enabled, removed, retired) = (true, false, false)
     AND (entries, runs, runs_before, failures, skipped, asked) = (1, 1, 0, 0, 0, 0)
@@ -164,17 +164,17 @@ INSERT INTO tickwheel_definitions (
 )
 SELECT key, id, priority, removed, name, handler, group_name, declared_set, schedule, options,
     metadata, coalesce(args, (SELECT json FROM tickwheel_long_args WHERE job = name), '')
-FROM tickwheel_old_jobs;
+FROM tickwheel_migrated_jobs;
 
 INSERT INTO tickwheel_history
 SELECT key, 1, 1, 1, first_slot, first_slot, first_started_at, first_ended_at, 'succeeded',
     CASE WHEN has_succeeded THEN handler END, NULL, first_value
-FROM tickwheel_old_jobs WHERE first_slot IS NOT NULL AND NOT removed;
+FROM tickwheel_migrated_jobs WHERE first_slot IS NOT NULL AND NOT removed;
 
 INSERT INTO tickwheel_history
 SELECT key, entry, number, attempt, slot, coalesce(old.due_at, slot), started_at, ended_at,
     outcome, NULL, error, value
-FROM tickwheel_old_history AS old CROSS JOIN tickwheel_old_jobs ON name = job
+FROM tickwheel_old_history AS old CROSS JOIN tickwheel_migrated_jobs ON name = job
 WHERE entry <> 1 OR first_slot IS NULL;
 CREATE UNIQUE INDEX tickwheel_history_key ON tickwheel_history (key, entry);
 
@@ -195,7 +195,7 @@ SELECT key, revision, handler, group_name, priority, key,
     finished_at, asked, attempts, errors, crashes, runs, runs_before, failures, skipped,
     max(entries, coalesce((SELECT max(entry) FROM tickwheel_history WHERE key = old.key), 0)),
     problem, last_error
-FROM tickwheel_old_jobs AS old WHERE NOT has_succeeded;
+FROM tickwheel_migrated_jobs AS old WHERE NOT has_succeeded;
 
 -- Each old lease becomes a worker with no handlers, whose jobs are taken over when it ends.
 INSERT INTO tickwheel_leases (
@@ -210,7 +210,7 @@ WHERE is_in_line AND (group_name <> '' OR priority <> 0) GROUP BY group_name, ha
 
 INSERT INTO tickwheel_turns SELECT group_name, 0, paid_until FROM tickwheel_rates;
 
-DROP VIEW tickwheel_old_jobs;
+DROP VIEW tickwheel_migrated_jobs;
 DROP TABLE tickwheel_job_data;
 DROP TABLE tickwheel_long_args;
 DROP TABLE tickwheel_old_history;

@@ -70,6 +70,8 @@ pub(super) struct Allowance {
 struct Pace {
     rate: Rate,
     paid_until: Time,
+    /// `paid_until` came from a slower rate or a wrong clock, and has been cut down.
+    is_cut: bool,
     /// By how much a start may follow the time that it is charged at.
     slack: Duration,
     lead: Lead,
@@ -86,9 +88,11 @@ impl Pace {
             .rate(count, per.saturating_add(stretch))
             .rate?;
         let paid_until = state.paid_until.map_or(Time::MIN, Micros::time);
+        let adopted = rate.adopt(paid_until, (now + LEAD.1).time());
         Some(Pace {
             rate,
-            paid_until: rate.adopt(paid_until, (now + LEAD.1).time()),
+            paid_until: adopted,
+            is_cut: adopted < paid_until.shifted(-1000),
             slack: per / 100 + stretch,
             lead,
             now: now.time(),
@@ -151,6 +155,12 @@ impl Allowance {
         debug_assert_eq!(self.available(1), 1);
         self.claimed += 1;
         self.pace.as_mut().map(Pace::take)
+    }
+
+    /// Whether the state of its rate must be stored even if nothing is claimed. It would otherwise be
+    /// cut down anew at each look, and so never be reached.
+    pub(super) fn must_be_stored(&self) -> bool {
+        self.pace.is_some_and(|pace| pace.is_cut)
     }
 
     /// The state of its rate, if it has one.

@@ -540,7 +540,7 @@ impl<'a> Claimer<'a> {
         );
         served.dedup();
         let served = HashSet::<_>::from_iter(served);
-        for Share { queue, .. } in shares {
+        for Share { queue, .. } in shares.iter().filter(|share| share.jobs > 0) {
             if queue.is_plain() {
                 self.plain_turns.insert(queue.handler.clone(), now);
             }

@@ -175,7 +175,7 @@ impl Contender {
             .members
             .iter()
             .zip(&self.dealt)
-            .filter(|(_, jobs)| **jobs > 0);
+            .filter(|(_, jobs)| **jobs > 0 || self.allowance.must_be_stored());
         dealt.map(move |(member, &jobs)| Share {
             queue: member.queue.clone(),
             jobs,
