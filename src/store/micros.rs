@@ -9,8 +9,8 @@ use crate::time::{Now, Time};
 
 /// Microseconds since 1970, from the year 1 to the year 9999. Both databases and jiff hold each
 /// such time exactly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Micros(i64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Micros(i64);
 
 impl Micros {
     pub(super) const MIN: Micros = Micros(-62_135_596_800_000_000);

@@ -17,6 +17,9 @@ on_both!(
     a_paused_group_holds_nothing_and_then_catches_up_once,
     workers_with_different_handlers_share_a_group,
     a_run_counts_against_the_group_that_it_started_in,
+    a_freed_place_reaches_another_handler_when_its_own_worker_has_gone,
+    a_group_goes_on_after_more_priorities_end_at_once_than_a_look_reads,
+    emptied_queues_of_a_high_priority_hold_up_no_other_job,
     a_group_with_no_job_leaves_no_row,
     bad_names_are_refused,
 );
@@ -322,4 +325,61 @@ async fn bad_names_are_refused(site: Site) {
     store.upsert(due("a").group("'; %_")).await.unwrap();
     Probe::new().start(&store).await;
     assert_eq!(finished(&store, "a").await.len(), 1);
+}
+
+async fn a_freed_place_reaches_another_handler_when_its_own_worker_has_gone(site: Site) {
+    paused(site, async |store, _| {
+        let (timeline, one) = (Timeline::default(), Limits::new().concurrency(1));
+        store.set_limits("g", one).await.unwrap();
+        store
+            .upsert(at_once("first", "g").args(3000))
+            .await
+            .unwrap();
+        let leaving = timeline.start(&store, &Scheduler::new(1), &["work"]).await;
+        sleep(SECOND).await;
+        let second = StoredJob::new("second", "other", Schedule::after(Duration::ZERO));
+        store.upsert(second.group("g")).await.unwrap();
+        timeline.start(&store, &Scheduler::new(1), &["other"]).await;
+        leaving.shutdown().await;
+        sleep(SECOND + ms(10)).await;
+        assert_eq!(timeline.names(), ["first", "second"]);
+        assert_eq!(timeline.peak("g"), 1);
+    })
+    .await;
+}
+
+async fn a_group_goes_on_after_more_priorities_end_at_once_than_a_look_reads(site: Site) {
+    paused(site, async |store, _| {
+        let limits = Limits::new().concurrency(100);
+        store.set_limits("g", limits).await.unwrap();
+        let ranked = |n: i16| at_once(&n.to_string(), "g").priority(n).args(3000);
+        store.upsert_many((1..=300).map(ranked)).await.unwrap();
+        let timeline = Timeline::default();
+        timeline
+            .start(&store, &Scheduler::new(500), &["work"])
+            .await;
+        sleep(9 * SECOND).await;
+        assert_eq!((timeline.all().len(), timeline.peak("g")), (300, 100));
+    })
+    .await;
+}
+
+async fn emptied_queues_of_a_high_priority_hold_up_no_other_job(site: Site) {
+    paused(site, async |store, _| {
+        let (timeline, scheduler) = (Timeline::default(), Scheduler::new(16));
+        scheduler.pause();
+        timeline.start(&store, &scheduler, &["work"]).await;
+        sleep(SECOND).await;
+        let pair = |n| {
+            let group = format!("tenant/{n}");
+            let urgent = at_once(&format!("urgent/{n}"), &group).priority(1);
+            [urgent, at_once(&format!("usual/{n}"), &group)]
+        };
+        store.upsert_many((0..200).flat_map(pair)).await.unwrap();
+        store.select().prefix("urgent/").remove().await.unwrap();
+        scheduler.resume();
+        sleep(SECOND).await;
+        assert_eq!(timeline.all().len(), 200);
+    })
+    .await;
 }

@@ -6,6 +6,8 @@ use tickwheel::{Schedule, Scheduler};
 use crate::support::*;
 
 on_both!(
+    a_run_is_recorded_even_if_its_job_became_unreadable_meanwhile,
+    an_edit_by_hand_outlasts_the_run_that_it_meets,
     odd_rows_are_kept_show_their_reason_and_hold_up_nothing,
     a_worker_that_can_decode_the_arguments_runs_the_slot,
     wild_numbers_in_a_row_harm_no_worker,
@@ -137,4 +139,34 @@ async fn a_row_deleted_by_hand_leaves_nothing_in_the_way(site: Site) {
     site.sql("UPDATE tickwheel.jobs SET name = 'a'").await;
     site.pass(DAY).await;
     finished(&store, "a").await;
+}
+
+/// In a rolling deploy, a later release writes options that the worker does not know.
+async fn a_run_is_recorded_even_if_its_job_became_unreadable_meanwhile(site: Site) {
+    let (store, probe) = (site.open().await, Probe::new());
+    store.upsert(due("a").args(true)).await.unwrap();
+    probe.start(&store).await;
+    probe.first_run("a").await;
+    // An edit writes the run into the job's row, as that release's upsert would.
+    store.set_enabled("a", false).await.unwrap();
+    let later = r#"UPDATE tickwheel.jobs SET options = '{"later":1}', enabled = true"#;
+    site.sql(later).await;
+    probe.open_gate();
+    let history = finished(&store, "a").await;
+    assert!(history.len() == 1 && history[0].outcome == tickwheel::Outcome::Succeeded);
+}
+
+async fn an_edit_by_hand_outlasts_the_run_that_it_meets(site: Site) {
+    let (store, probe) = (site.open().await, Probe::new());
+    let often = job("a", Schedule::every(ms(10))).args(true);
+    store.upsert(often).await.unwrap();
+    let worker = probe.start(&store).await;
+    probe.first_run("a").await;
+    site.sql("UPDATE tickwheel.jobs SET handler = 'other'")
+        .await;
+    probe.open_gate();
+    until(async || store.runs("a", 9).await.unwrap().len() == 1).await;
+    let_workers_look(&store).await;
+    assert_eq!(probe.runs("a").len(), 1);
+    assert!(worker.health().is_healthy());
 }

@@ -165,7 +165,10 @@ mod postgres {
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
     #[ignore = "needs a server: run scripts/with-postgres"]
     async fn any_isolation_level_works_and_no_setting_changes() {
-        let (_site, pool, store) = set_up(2).await;
+        let (site, pool, store) = set_up(2).await;
+        store.upsert(later("unreadable")).await.unwrap();
+        site.sql(r#"UPDATE tickwheel.jobs SET options = '{"later":1}'"#)
+            .await;
         Probe::new().start(&store).await;
         for level in ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"] {
             let begin =
@@ -179,6 +182,8 @@ mod postgres {
             let mut jobs = store.within(&mut tx);
             jobs.upsert(later(level)).await.unwrap();
             jobs.declare(level, [due(level)]).await.unwrap();
+            let refused = jobs.reschedule("unreadable", Schedule::every(HOUR)).await;
+            assert!(refused.unwrap_err().is_invalid());
             assert_eq!(settings().fetch_one(&mut *tx).await.unwrap(), before);
             tx.commit().await.unwrap();
             assert_eq!(finished(&store, level).await.len(), 1);
@@ -205,6 +210,25 @@ mod postgres {
         };
         assert_eq!(tokio::join!(held, others).0.unwrap(), (false, true));
         assert_eq!(finished(&store, "old").await.len(), 2);
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    #[ignore = "needs a server: run scripts/with-postgres"]
+    async fn a_locked_job_takes_neither_the_place_nor_the_rate_of_its_group() {
+        let (_site, pool, store) = set_up(4).await;
+        let limits = tickwheel::Limits::new().concurrency(1).rate(1, HOUR);
+        store.set_limits("g", limits).await.unwrap();
+        let jobs = [due("locked").priority(1), due("free")].map(|job| job.group("g"));
+        store.upsert_many(jobs.clone()).await.unwrap();
+        let mut tx = pool.begin().await.unwrap();
+        let edit = jobs[0].clone().args(false);
+        store.within(&mut tx).upsert(edit).await.unwrap();
+        let probe = Probe::new();
+        probe.start(&store).await;
+        finished(&store, "free").await;
+        tx.commit().await.unwrap();
+        let_workers_look(&store).await;
+        assert_eq!(probe.names(), ["free", "marker"]);
     }
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

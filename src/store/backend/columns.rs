@@ -22,16 +22,30 @@ macro_rules! definition_columns {
 
 /// A job's arguments, as far as they came with its other columns.
 #[derive(Clone, Debug)]
-pub(in crate::store) enum Args {
+pub(crate) enum Args {
     Loaded(String),
-    /// `tables::load_args` reads these.
-    Long {
-        bytes: usize,
-    },
+    /// They have this many bytes, and `tables::load_args` reads them.
+    Long(usize),
+}
+
+impl Args {
+    pub(crate) fn json(&self) -> Option<&str> {
+        match self {
+            Args::Loaded(json) => Some(json),
+            Args::Long(_) => None,
+        }
+    }
+
+    pub(crate) fn bytes_to_load(&self) -> usize {
+        match self {
+            Args::Loaded(_) => 0,
+            Args::Long(bytes) => *bytes,
+        }
+    }
 }
 
 /// Reads a job that has no progress and no claim yet.
-pub(in crate::store) fn read_definition(row: &mut Reader<'_>) -> Result<(Job, Args)> {
+pub(crate) fn read_definition(row: &mut Reader) -> Result<(Job, Args)> {
     let job = Job {
         key: row.take()?,
         name: row.take()?,
@@ -49,94 +63,47 @@ pub(in crate::store) fn read_definition(row: &mut Reader<'_>) -> Result<(Job, Ar
         ..Job::default()
     };
     let (json, bytes): (Option<String>, _) = (row.take()?, row.take()?);
-    Ok((job, json.map_or(Args::Long { bytes }, Args::Loaded)))
+    Ok((job, json.map_or(Args::Long(bytes), Args::Loaded)))
 }
 
-/// The columns of `queue` that hold a [`Progress`].
-macro_rules! progress_columns {
-    () => {
-        "enabled, retired, aborting, superseded, due_at, ready_at, next_slot, carried_slot,
-         planned_at, asked_at, run_slot, failed_slot, succeeded_slot, finished_at, asked, attempts,
-         errors, crashes, runs, runs_before, failures, skipped, entries, problem, last_error"
+/// Each field of a [`Progress`] is the column of `queue` that has its name. From one list of those
+/// names, this makes the list for SQL and the functions that read and write the columns.
+macro_rules! progress_fields {
+    ($first:ident $($field:ident)*) => {
+        macro_rules! progress_columns {
+            () => { concat!(stringify!($first), $(", ", stringify!($field)),*) };
+        }
+
+        /// A whole row of `queue`. The handler, the group and the priority are copies from the
+        /// definition, so that a claim can find its jobs with one index.
+        macro_rules! queue_columns {
+            () => { concat!(
+                "key, revision, handler, group_name, priority, write_order, is_in_line, is_edited,
+                 claim, worker, claimed_at, claimed_group, ",
+                stringify!($first), $(", ", stringify!($field)),*
+            ) };
+        }
+
+        pub(crate) const PROGRESS_COLUMNS: usize = 1 + [$(stringify!($field)),*].len();
+
+        pub(crate) fn read_progress(row: &mut Reader) -> Result<Progress> {
+            Ok(Progress { $first: row.take()?, $($field: row.take()?),* })
+        }
+
+        fn progress_values(progress: &Progress) -> [Value<'_>; PROGRESS_COLUMNS] {
+            [(&progress.$first).into(), $((&progress.$field).into()),*]
+        }
     };
 }
 
-pub(in crate::store) const PROGRESS_COLUMNS: usize = 25;
-
-pub(in crate::store) fn read_progress(row: &mut Reader<'_>) -> Result<Progress> {
-    let counter = |row: &mut Reader<'_>| row.take().map(Option::<i64>::unwrap_or_default);
-    Ok(Progress {
-        enabled: row.take()?,
-        retired: row.take()?,
-        aborting: row.take()?,
-        superseded: row.take()?,
-        due_at: row.take()?,
-        ready_at: row.take()?,
-        next_slot: row.take()?,
-        carried_slot: row.take()?,
-        planned_at: row.take()?,
-        asked_at: row.take()?,
-        run_slot: row.take()?,
-        failed_slot: row.take()?,
-        succeeded_slot: row.take()?,
-        finished_at: row.take()?,
-        asked: counter(row)?,
-        attempts: counter(row)?,
-        errors: counter(row)?,
-        crashes: counter(row)?,
-        runs: counter(row)?,
-        runs_before: counter(row)?,
-        failures: counter(row)?,
-        skipped: counter(row)?,
-        entries: counter(row)?,
-        problem: row.take()?,
-        last_error: row.take()?,
-    })
+progress_fields! {
+    enabled retired aborting superseded due_at ready_at next_slot carried_slot planned_at asked_at
+    run_slot failed_slot succeeded_slot finished_at asked attempts errors crashes runs runs_before
+    failures skipped entries problem last_error
 }
 
-fn progress_values(progress: &Progress) -> [Value<'_>; PROGRESS_COLUMNS] {
-    [
-        progress.enabled.into(),
-        progress.retired.into(),
-        progress.aborting.into(),
-        progress.superseded.into(),
-        progress.due_at.into(),
-        progress.ready_at.into(),
-        progress.next_slot.into(),
-        progress.carried_slot.into(),
-        progress.planned_at.into(),
-        progress.asked_at.into(),
-        progress.run_slot.into(),
-        progress.failed_slot.into(),
-        progress.succeeded_slot.into(),
-        progress.finished_at.into(),
-        progress.asked.into(),
-        progress.attempts.into(),
-        progress.errors.into(),
-        progress.crashes.into(),
-        progress.runs.into(),
-        progress.runs_before.into(),
-        progress.failures.into(),
-        progress.skipped.into(),
-        progress.entries.into(),
-        progress.problem.as_deref().into(),
-        progress.last_error.as_deref().into(),
-    ]
-}
-
-/// A whole row of `queue`. The handler, the group and the priority are copies from the definition,
-/// so that a claim can find its jobs with one index.
-macro_rules! queue_columns {
-    () => {
-        concat!(
-            "key, revision, handler, group_name, priority, write_order, is_in_line, is_edited, claim,
-             worker, claimed_at, claimed_group, ",
-            $crate::store::backend::columns::progress_columns!()
-        )
-    };
-}
-
-pub(in crate::store) fn queue_values(job: &Job, revision: i64) -> impl Iterator<Item = Value<'_>> {
+/// The values for `queue_columns`.
+pub(crate) fn queue_values(job: &Job, revision: i64) -> impl Iterator<Item = Value<'_>> {
     let claim = job.claim.as_ref();
     let values = [
         job.key.into(),
@@ -164,7 +131,7 @@ macro_rules! entry_columns {
 }
 
 /// With no entry, every column is null.
-pub(in crate::store) fn entry_values(entry: Option<&HistoryEntry>) -> [Value<'_>; 10] {
+pub(crate) fn entry_values(entry: Option<&HistoryEntry>) -> [Value<'_>; 10] {
     let ending = entry.map(|entry| &entry.ending);
     [
         entry.map(|entry| entry.position).into(),
@@ -180,7 +147,7 @@ pub(in crate::store) fn entry_values(entry: Option<&HistoryEntry>) -> [Value<'_>
     ]
 }
 
-pub(in crate::store) fn read_entry(row: &mut Reader<'_>) -> Result<HistoryEntry> {
+pub(crate) fn read_entry(row: &mut Reader) -> Result<HistoryEntry> {
     let (position, number, attempt) = (row.take()?, row.take()?, row.take()?);
     let (slot, due_since) = (row.take()?, row.take()?);
     let (started_at, ended_at) = (row.take()?, row.take()?);
@@ -210,7 +177,7 @@ pub(in crate::store) fn read_entry(row: &mut Reader<'_>) -> Result<HistoryEntry>
 }
 
 /// The `outcome` column.
-pub(in crate::store) fn outcome_name(outcome: &Outcome) -> &'static str {
+pub(crate) fn outcome_name(outcome: &Outcome) -> &'static str {
     match outcome {
         Outcome::Succeeded => "succeeded",
         Outcome::Failed(_) => "failed",
@@ -221,16 +188,17 @@ pub(in crate::store) fn outcome_name(outcome: &Outcome) -> &'static str {
     }
 }
 
-/// `group_name`, `handler` and `priority`.
-pub(in crate::store) fn queue_id_values(queue: &QueueId) -> [Value<'_>; 3] {
-    [
-        (&queue.group).into(),
-        (&queue.handler).into(),
-        queue.priority.into(),
-    ]
+/// A row of parameters that begins with `group_name`, `handler` and `priority`.
+pub(crate) fn queue_row<'a, const N: usize>(
+    queue: &'a QueueId,
+    rest: [Value<'a>; N],
+) -> impl Iterator<Item = Value<'a>> {
+    let (group, handler) = (Value::from(&queue.group), Value::from(&queue.handler));
+    let first = [group, handler, queue.priority.into()];
+    first.into_iter().chain(rest)
 }
 
-pub(in crate::store) fn read_queue_id(row: &mut Reader<'_>) -> Result<QueueId> {
+pub(crate) fn read_queue_id(row: &mut Reader) -> Result<QueueId> {
     Ok(QueueId {
         group: row.take()?,
         handler: row.take()?,
@@ -238,4 +206,4 @@ pub(in crate::store) fn read_queue_id(row: &mut Reader<'_>) -> Result<QueueId> {
     })
 }
 
-pub(in crate::store) use {definition_columns, entry_columns, progress_columns, queue_columns};
+pub(crate) use {definition_columns, entry_columns, progress_columns, queue_columns};

@@ -55,7 +55,7 @@ pub(super) use namespace::Namespace;
 pub(super) use poller::POLL;
 pub(super) use session::{AppConnection, Begin, Session};
 pub(super) use time_limit::{DEFAULT_LIMIT, limited};
-pub(super) use value::{Cell, Reader, Rows, Value};
+pub(super) use value::{Answer, Reader, Rows, Value};
 
 use super::error::{Result, StoreError};
 use super::micros::Micros;
@@ -63,7 +63,7 @@ use crate::WallClock;
 use time_limit::is_time_paused;
 
 /// The pieces of SQL that differ between the databases.
-pub(super) struct Dialect {
+pub(crate) struct Dialect {
     pub(super) name: &'static str,
     /// The function that gives the position of one text in another, from 1.
     pub(super) find_text: &'static str,
@@ -75,6 +75,7 @@ pub(super) struct Dialect {
     pub(super) lock_set: &'static str,
     /// The first leads to version 1. One that has been released never changes.
     migrations: &'static [&'static str],
+    queue: queue::Statements,
 }
 
 /// What a [`StoreBuilder`](super::StoreBuilder) has been told.
@@ -140,18 +141,16 @@ impl Database {
         pool: sqlx::SqlitePool,
         settings: Settings,
     ) -> Result<Database> {
-        let backend = Backend::Sqlite(sqlite::Backend::share(pool, &settings).await?);
-        Database::new(backend, &settings)
-            .prepare(settings.may_migrate)
-            .await
+        let backend = sqlite::Backend::share(pool, &settings).await?;
+        let database = Database::new(Backend::Sqlite(backend), &settings);
+        database.prepare(settings.may_migrate).await
     }
 
     #[cfg(feature = "postgres")]
     pub(super) async fn from_postgres(pool: sqlx::PgPool, settings: Settings) -> Result<Database> {
-        let backend = Backend::Postgres(postgres::Backend::share(pool, &settings).await?);
-        Database::new(backend, &settings)
-            .prepare(settings.may_migrate)
-            .await
+        let backend = postgres::Backend::share(pool, &settings).await?;
+        let database = Database::new(Backend::Postgres(backend), &settings);
+        database.prepare(settings.may_migrate).await
     }
 
     fn new(backend: Backend, settings: &Settings) -> Database {

@@ -10,11 +10,11 @@ const MAX_BYTES: usize = 63;
 
 /// A plain identifier in lower case, and so safe to put in SQL.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::store) struct Namespace(String);
+pub(crate) struct Namespace(String);
 
 impl Namespace {
     /// Folds the case, as SQL does.
-    pub(in crate::store) fn new(name: &str) -> Result<Namespace> {
+    pub(crate) fn new(name: &str) -> Result<Namespace> {
         let folded = name.to_ascii_lowercase();
         let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -33,7 +33,7 @@ impl Namespace {
         Err(StoreError::invalid(format!("the namespace {fault}")))
     }
 
-    pub(in crate::store) fn as_str(&self) -> &str {
+    pub(crate) fn as_str(&self) -> &str {
         &self.0
     }
 

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::Database;
 
 /// The longest that a worker goes without a look for jobs.
-pub(in crate::store) const POLL: Duration = Duration::from_millis(250);
+pub(crate) const POLL: Duration = Duration::from_millis(250);
 
 const LONGEST_VIRTUAL_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -21,7 +21,7 @@ thread_local! {
     static VIRTUAL_COMMITS: watch::Sender<()> = watch::Sender::new(());
 }
 
-pub(in crate::store) struct Poller<'a> {
+pub(crate) struct Poller<'a> {
     database: &'a Database,
     interval: Duration,
     /// The commits on this thread and the next wait, once time has been found paused.
@@ -29,7 +29,7 @@ pub(in crate::store) struct Poller<'a> {
 }
 
 impl Database {
-    pub(in crate::store) fn poller(&self, interval: Duration) -> Poller<'_> {
+    pub(crate) fn poller(&self, interval: Duration) -> Poller<'_> {
         Poller {
             database: self,
             interval,
@@ -38,7 +38,7 @@ impl Database {
     }
 
     /// Changes with each call of [`wake`](Database::wake) that reaches this process.
-    pub(in crate::store) fn wake_calls(&self) -> watch::Receiver<()> {
+    pub(crate) fn wake_calls(&self) -> watch::Receiver<()> {
         self.wake.subscribe()
     }
 
@@ -52,7 +52,7 @@ impl Database {
 
 impl Poller<'_> {
     /// Waits until it is time for the next look.
-    pub(in crate::store) async fn tick(&mut self) {
+    pub(crate) async fn tick(&mut self) {
         if !self.database.has_virtual_clock() {
             return sleep(self.interval).await;
         }

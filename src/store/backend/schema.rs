@@ -26,10 +26,8 @@ impl Database {
             // database that is read-only, and then the error below says more.
             made = self.migrate(&[]).await.unwrap_or(made);
         }
-        let (namespace, needed) = (
-            either!(&self.backend, Backend(it) => it.namespace()),
-            all.len(),
-        );
+        let namespace = either!(&self.backend, Backend(it) => it.namespace());
+        let needed = all.len();
         Err(StoreError::not_set_up(match made {
             0 => format!("the database has no job store in the namespace {namespace:?}"),
             _ if made < needed => {
@@ -103,18 +101,14 @@ async fn upgrade_schedules(session: &mut Session<'_>) -> Result<()> {
         after = last;
         let upgrade = |(key, text): &(i64, String)| Some((*key, upgrade_schedule(text)?));
         let changes = Vec::from_iter(jobs.iter().filter_map(upgrade));
-        let rows = Rows::from_iter(
-            changes
-                .iter()
-                .map(|(key, text)| [(*key).into(), text.into()]),
-        );
+        let rows = Rows::from_iter(changes.iter().map(|(key, text)| [key.into(), text.into()]));
         session.run_on(update, &[], &rows).await?;
     }
 }
 
 impl Session<'_> {
     /// Fails if a later release has changed the schema by more than adding to it.
-    pub(in crate::store) async fn migrations_made(&mut self) -> Result<usize> {
+    pub(crate) async fn migrations_made(&mut self) -> Result<usize> {
         let dialect = self.dialect();
         if self.run(dialect.find_schema, &[]).await?.rows.is_empty() {
             return Ok(0);

@@ -11,7 +11,7 @@ use crate::store::micros::Micros;
 
 /// What a session is for.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::store) struct Begin {
+pub(crate) struct Begin {
     pub(super) writes: bool,
     pub(super) is_atomic: bool,
     pub(super) time_limit: Duration,
@@ -19,35 +19,42 @@ pub(in crate::store) struct Begin {
 }
 
 impl Begin {
-    pub(in crate::store) const READ: Begin = Begin {
+    pub(crate) const READ: Begin = Begin {
         writes: false,
         is_atomic: true,
         time_limit: DEFAULT_LIMIT,
         lock_wait: None,
     };
 
-    pub(in crate::store) const WRITE: Begin = Begin {
+    pub(crate) const WRITE: Begin = Begin {
         writes: true,
         ..Begin::READ
     };
 
+    /// For statements that need no transaction around them, which saves the round trips of `BEGIN`
+    /// and `COMMIT`. A back end that cannot do without those opens a transaction anyway, so the
+    /// caller must still commit.
+    pub(crate) const READ_ONCE: Begin = Begin {
+        is_atomic: false,
+        ..Begin::READ
+    };
+
+    /// Like [`READ_ONCE`](Begin::READ_ONCE). Each statement may commit by itself.
+    pub(crate) const WRITE_ONCE: Begin = Begin {
+        is_atomic: false,
+        ..Begin::WRITE
+    };
+
     /// Bounds the wait for a connection, and then each round trip.
-    pub(in crate::store) const fn time_limit(mut self, time_limit: Duration) -> Begin {
+    pub(crate) const fn time_limit(mut self, time_limit: Duration) -> Begin {
         self.time_limit = time_limit;
         self
     }
 
     /// Fails a statement that has to wait this long for a row that another client has locked.
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
-    pub(in crate::store) const fn lock_wait(mut self, lock_wait: Duration) -> Begin {
+    pub(crate) const fn lock_wait(mut self, lock_wait: Duration) -> Begin {
         self.lock_wait = Some(lock_wait);
-        self
-    }
-
-    /// Lets each call commit by itself, which saves the round trips of `BEGIN` and `COMMIT`. A back
-    /// end that cannot do without them opens a transaction anyway, so the caller must still commit.
-    pub(in crate::store) const fn autocommit(mut self) -> Begin {
-        self.is_atomic = false;
         self
     }
 }
@@ -55,7 +62,7 @@ impl Begin {
 /// A connection in use. Dropping a session of the store's own rolls its transaction back.
 ///
 /// After an error it is good only for dropping.
-pub(in crate::store) struct Session<'a> {
+pub(crate) struct Session<'a> {
     pub(super) database: &'a Database,
     pub(super) connection: AnySession<'a>,
     writes: bool,
@@ -69,7 +76,7 @@ pub(super) enum AnySession<'a> {
 }
 
 /// A connection on which the application has a transaction open.
-pub(in crate::store) enum AppConnection<'a> {
+pub(crate) enum AppConnection<'a> {
     #[cfg(feature = "sqlite")]
     Sqlite(&'a mut sqlx::SqliteConnection),
     #[cfg(feature = "postgres")]
@@ -77,7 +84,7 @@ pub(in crate::store) enum AppConnection<'a> {
 }
 
 impl Database {
-    pub(in crate::store) async fn begin(&self, begin: Begin) -> Result<Session<'_>> {
+    pub(crate) async fn begin(&self, begin: Begin) -> Result<Session<'_>> {
         Ok(Session {
             database: self,
             connection: either!(&self.backend, Backend(backend) => backend.begin(begin).await?),
@@ -85,15 +92,24 @@ impl Database {
         })
     }
 
+    /// Runs one statement in a session of its own.
+    pub(crate) async fn run(
+        &self,
+        begin: Begin,
+        sql: &str,
+        values: &[Value<'_>],
+    ) -> Result<Answer> {
+        let mut session = self.begin(begin).await?;
+        let answer = session.run(sql, values).await?;
+        session.commit().await.map(|()| answer)
+    }
+
     /// Works inside the application's transaction, which neither `commit` nor dropping ends. Any
     /// statement but an insert of new jobs needs [`Session::prepare`] first.
     ///
     /// There is no savepoint: if one of sqlx's is dropped as it begins, it rolls back the whole
     /// transaction, and the application is not told.
-    pub(in crate::store) fn join<'a>(
-        &'a self,
-        connection: &'a mut AppConnection<'_>,
-    ) -> Result<Session<'a>> {
+    pub(crate) fn join<'a>(&'a self, connection: &'a mut AppConnection<'_>) -> Result<Session<'a>> {
         if !either!(&*connection, AppConnection(on) => on.is_in_transaction()) {
             let why = "`within` needs a transaction that was opened with sqlx's `begin`";
             return Err(StoreError::invalid(why));
@@ -120,37 +136,33 @@ impl Database {
 impl Session<'_> {
     /// Does for the application's transaction what `BEGIN` does for the store's own. `commit` undoes
     /// any setting that this changes.
-    pub(in crate::store) async fn prepare(&mut self) -> Result<()> {
+    pub(crate) async fn prepare(&mut self) -> Result<()> {
         either!(&mut self.connection, AnySession(session) => session.prepare().await)
     }
 
     /// The store's clock.
-    pub(in crate::store) fn now(&self) -> Micros {
+    pub(crate) fn now(&self) -> Micros {
         self.database.now()
     }
 
     /// Takes a new reading of the server's clock, if there is a server.
-    pub(in crate::store) async fn read_clock(&mut self) -> Result<()> {
+    pub(crate) async fn read_clock(&mut self) -> Result<()> {
         either!(&mut self.connection, AnySession(session) => session.read_clock().await)
     }
 
-    pub(in crate::store) fn dialect(&self) -> &'static Dialect {
+    pub(crate) fn dialect(&self) -> &'static Dialect {
         self.database.dialect()
     }
 
     /// Runs a statement whose parameters are `$1`, `$2` and so on.
-    pub(in crate::store) async fn run(
-        &mut self,
-        sql: &str,
-        values: &[Value<'_>],
-    ) -> Result<Answer> {
+    pub(crate) async fn run(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Answer> {
         either!(&mut self.connection, AnySession(session) => session.run(sql, values).await)
     }
 
     /// Runs a statement that also has `$rows` or `$list`. With no rows it does nothing.
     ///
     /// SQLite may run the statement once for each of several parts of the rows.
-    pub(in crate::store) async fn run_on(
+    pub(crate) async fn run_on(
         &mut self,
         sql: &str,
         values: &[Value<'_>],
@@ -164,7 +176,7 @@ impl Session<'_> {
         either!(&mut self.connection, AnySession(session) => session.run_script(sql).await)
     }
 
-    pub(in crate::store) async fn commit(self) -> Result<()> {
+    pub(crate) async fn commit(self) -> Result<()> {
         either!(self.connection, AnySession(session) => session.commit().await)?;
         if self.writes {
             self.database.note_write();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::store::error::Result;
 
 /// The limit on each round trip, and on the wait for a connection, unless the caller sets another.
-pub(in crate::store) const DEFAULT_LIMIT: Duration = Duration::from_secs(10);
+pub(crate) const DEFAULT_LIMIT: Duration = Duration::from_secs(10);
 
 /// The `acquire_timeout` of the store's own pools. sqlx measures it on Tokio's clock, which a test
 /// may advance by days, so [`limited`] bounds the wait instead.
@@ -24,7 +24,7 @@ pub(super) fn is_time_paused() -> bool {
 /// On paused time, Tokio takes a wait for the database for idleness, and would leap ahead to fire
 /// every timeout and end every lease before the answer came. It does not leap while a blocking
 /// task runs, so there a blocking task is the timer.
-pub(in crate::store) async fn limited<T>(
+pub(crate) async fn limited<T>(
     limit: Duration,
     call: impl Future<Output = sqlx::Result<T>>,
 ) -> Result<T> {

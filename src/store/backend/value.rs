@@ -7,7 +7,7 @@ use crate::store::micros::Micros;
 
 /// A parameter. A null has a type too, which PostgreSQL needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::store) enum Value<'a> {
+pub(crate) enum Value<'a> {
     Bool(bool),
     Int(Option<i64>),
     Time(Option<Micros>),
@@ -19,6 +19,12 @@ macro_rules! value_from {
         impl<'a> From<$type> for Value<'a> {
             fn from(value: $type) -> Value<'a> {
                 Value::$variant(value.into())
+            }
+        }
+
+        impl<'a> From<&$type> for Value<'a> {
+            fn from(value: &$type) -> Value<'a> {
+                Value::from(*value)
             }
         }
     )*};
@@ -42,13 +48,19 @@ impl From<usize> for Value<'_> {
 
 impl<'a> From<&'a String> for Value<'a> {
     fn from(text: &'a String) -> Self {
-        text.as_str().into()
+        Value::Text(Some(text))
+    }
+}
+
+impl<'a> From<&'a Option<String>> for Value<'a> {
+    fn from(text: &'a Option<String>) -> Self {
+        Value::Text(text.as_deref())
     }
 }
 
 /// A table of parameters, for `$rows` or `$list`. Each column has one type.
 #[derive(Default)]
-pub(in crate::store) struct Rows<'a> {
+pub(crate) struct Rows<'a> {
     pub(super) width: usize,
     /// The rows, one after another.
     pub(super) values: Vec<Value<'a>>,
@@ -56,11 +68,11 @@ pub(in crate::store) struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     /// A table with one column.
-    pub(in crate::store) fn list(items: impl IntoIterator<Item: Into<Value<'a>>>) -> Rows<'a> {
+    pub(crate) fn list(items: impl IntoIterator<Item: Into<Value<'a>>>) -> Rows<'a> {
         items.into_iter().map(|item| [item.into()]).collect()
     }
 
-    pub(in crate::store) fn push(&mut self, row: impl IntoIterator<Item = Value<'a>>) {
+    pub(crate) fn push(&mut self, row: impl IntoIterator<Item = Value<'a>>) {
         let before = self.values.len();
         self.values.extend(row);
         self.width = self.values.len() - before;
@@ -77,10 +89,10 @@ impl<'a, Row: IntoIterator<Item = Value<'a>>> FromIterator<Row> for Rows<'a> {
 
 /// What a statement gives back.
 #[derive(Default)]
-pub(in crate::store) struct Answer {
+pub(crate) struct Answer {
     pub(super) rows: Vec<Cells>,
     /// How many rows it wrote, if it is one that writes.
-    pub(in crate::store) changed: u64,
+    pub(crate) changed: u64,
     /// Each row is a JSON array of arrays, which stand for the real rows.
     #[cfg(feature = "sqlite")]
     pub(super) is_packed: bool,
@@ -88,16 +100,11 @@ pub(in crate::store) struct Answer {
 
 impl Answer {
     /// Turns each row into a value.
-    pub(in crate::store) fn read<T, C: FromIterator<T>>(
+    pub(crate) fn read<T, C: FromIterator<T>>(
         self,
-        mut read: impl FnMut(&mut Reader<'_>) -> Result<T>,
+        mut read: impl FnMut(&mut Reader) -> Result<T>,
     ) -> Result<C> {
-        let read = |cells: Cells| {
-            read(&mut Reader {
-                cells: &cells,
-                next: 0,
-            })
-        };
+        let read = |cells| read(&mut Reader { cells, next: 0 });
         #[cfg(feature = "sqlite")]
         if self.is_packed {
             let mut rows = Vec::new();
@@ -110,19 +117,24 @@ impl Answer {
         self.rows.into_iter().map(read).collect()
     }
 
+    /// Calls `visit` for each row.
+    pub(crate) fn for_each(self, visit: impl FnMut(&mut Reader) -> Result<()>) -> Result<()> {
+        self.read(visit)
+    }
+
     /// The first column of each row.
-    pub(in crate::store) fn column<T: Cell, C: FromIterator<T>>(self) -> Result<C> {
+    pub(crate) fn column<T: Cell, C: FromIterator<T>>(self) -> Result<C> {
         self.read(|row| row.take())
     }
 
     /// The first column of the first row, if there is one.
-    pub(in crate::store) fn first<T: Cell>(self) -> Result<Option<T>> {
+    pub(crate) fn first<T: Cell>(self) -> Result<Option<T>> {
         self.rows.first().map(|row| T::read(row, 0)).transpose()
     }
 }
 
 /// A row of a result.
-pub(in crate::store) enum Cells {
+pub(crate) enum Cells {
     #[cfg(feature = "sqlite")]
     Sqlite(sqlx::sqlite::SqliteRow),
     #[cfg(feature = "sqlite")]
@@ -132,38 +144,38 @@ pub(in crate::store) enum Cells {
 }
 
 /// Reads a row from left to right.
-pub(in crate::store) struct Reader<'a> {
-    cells: &'a Cells,
+pub(crate) struct Reader {
+    cells: Cells,
     next: usize,
 }
 
-impl Reader<'_> {
-    pub(in crate::store) fn take<T: Cell>(&mut self) -> Result<T> {
+impl Reader {
+    pub(crate) fn take<T: Cell>(&mut self) -> Result<T> {
         self.next += 1;
-        T::read(self.cells, self.next - 1)
+        T::read(&self.cells, self.next - 1)
     }
 
     /// Passes over this many columns.
-    pub(in crate::store) fn skip(&mut self, columns: usize) {
+    pub(crate) fn skip(&mut self, columns: usize) {
         self.next += columns;
     }
 }
 
 /// A type that a column is read as. The schema fixes the types, so they are not checked again.
-pub(in crate::store) trait Cell: Sized {
+pub(crate) trait Cell: Sized {
     fn read(cells: &Cells, index: usize) -> Result<Self>;
 }
 
-/// `$json` makes the type from the number in a JSON value, if that has one.
-macro_rules! plain_cell {
-    ($type:ty, $json:expr) => {
-        impl Cell for $type {
+/// `$from_json` makes the type from a number in a packed row.
+macro_rules! nullable_cell {
+    ($type:ty, $from_json:expr) => {
+        impl Cell for Option<$type> {
             fn read(cells: &Cells, index: usize) -> Result<Self> {
                 Ok(match cells {
                     #[cfg(feature = "sqlite")]
                     Cells::Sqlite(row) => row.try_get_unchecked(index)?,
                     #[cfg(feature = "sqlite")]
-                    Cells::Json(row) => $json(row[index].as_i64()),
+                    Cells::Json(row) => row[index].as_i64().map($from_json),
                     #[cfg(feature = "postgres")]
                     Cells::Postgres(row) => row.try_get_unchecked(index)?,
                 })
@@ -172,15 +184,9 @@ macro_rules! plain_cell {
     };
 }
 
-plain_cell!(bool, |number: Option<i64>| number
-    .is_some_and(|number| number != 0));
-plain_cell!(i64, Option::unwrap_or_default);
-plain_cell!(Option<i64>, std::convert::identity);
-plain_cell!(Micros, |number: Option<i64>| Micros::new(
-    number.unwrap_or_default()
-));
-plain_cell!(Option<Micros>, |number: Option<i64>| number
-    .map(Micros::new));
+nullable_cell!(bool, |number| number != 0);
+nullable_cell!(i64, |number| number);
+nullable_cell!(Micros, Micros::new);
 
 impl Cell for Option<String> {
     fn read(cells: &Cells, index: usize) -> Result<Self> {
@@ -197,11 +203,18 @@ impl Cell for Option<String> {
     }
 }
 
-impl Cell for String {
-    fn read(cells: &Cells, index: usize) -> Result<Self> {
-        Option::read(cells, index).map(Option::unwrap_or_default)
-    }
+/// A null is read as `false`, zero or the empty text.
+macro_rules! cell_or_default {
+    ($($type:ty),*) => {$(
+        impl Cell for $type {
+            fn read(cells: &Cells, index: usize) -> Result<Self> {
+                Option::<$type>::read(cells, index).map(Option::unwrap_or_default)
+            }
+        }
+    )*};
 }
+
+cell_or_default!(bool, i64, Micros, String);
 
 /// A count, or a row's place in a batch.
 impl Cell for usize {

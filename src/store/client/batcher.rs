@@ -9,13 +9,14 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
 use crate::store::backend::{DEFAULT_LIMIT, Database, limited};
+use crate::store::batch_len;
 use crate::store::error::Result;
 
 /// The most requests in a batch, and about the most bytes.
 const MAX_BATCH: (usize, usize) = (1024, 4 << 20);
 
 /// A call that can be served together with others of its kind.
-pub(in crate::store) trait Request: Sized + Send + Sync + 'static {
+pub(crate) trait Request: Sized + Send + Sync + 'static {
     type Reply: Send + 'static;
 
     /// About how much it sends to the database.
@@ -26,20 +27,6 @@ pub(in crate::store) trait Request: Sized + Send + Sync + 'static {
         database: &Database,
         batch: &[Self],
     ) -> impl Future<Output = Result<Vec<Self::Reply>>> + Send;
-}
-
-/// How many of the first `requests` make a batch of at most `most` requests and about `most_bytes`.
-pub(super) fn batch_len<'a, R: Request>(
-    requests: impl Iterator<Item = &'a R>,
-    (most, most_bytes): (usize, usize),
-) -> usize {
-    let mut bytes = 0;
-    let fits = |request: &&R| {
-        let has_room = bytes < most_bytes;
-        bytes += request.bytes();
-        has_room
-    };
-    requests.take(most).take_while(fits).count()
 }
 
 /// Queues of requests, each with a task that serves it while there are any.
@@ -116,7 +103,7 @@ impl<R: Request> Server<R> {
     fn next_batch(&mut self) -> Option<(Vec<R>, Vec<ReplyTo<R>>)> {
         let (id, mut queues) = (self.queue?, self.batcher.queues());
         while let Some(queue) = queues.get_mut(&id).filter(|queue| !queue.is_empty()) {
-            let len = batch_len(queue.iter().map(|(request, _)| request), MAX_BATCH);
+            let len = batch_len(queue.iter().map(|(request, _)| request.bytes()), MAX_BATCH);
             let wanted = queue.drain(..len).filter(|(_, to)| !to.is_closed());
             let (requests, senders): (Vec<_>, _) = wanted.unzip();
             if !requests.is_empty() {

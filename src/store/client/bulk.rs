@@ -11,8 +11,8 @@ use crate::store::{Selection, StoreError};
 impl Selection {
     /// Enables or disables the jobs. Returns how many were not so already.
     pub async fn set_enabled(&self, enabled: bool) -> Result<u64, StoreError> {
-        self.edit(Only::Enabled(!enabled), || Action::SetEnabled(enabled))
-            .await
+        let action = || Action::SetEnabled(enabled);
+        self.edit(Only::Enabled(!enabled), action).await
     }
 
     /// Retries each job whose run has failed or waits for its next attempt, and returns how many.
@@ -37,11 +37,8 @@ impl Selection {
         let still_matches = |job: &Job, now| filter.matches(job, now);
         let mut writer = Writer::new(&session);
         writer.condition = &still_matches;
-        let edits = Vec::from_iter(
-            names
-                .into_iter()
-                .map(|name| Edit::of_stored(name, action())),
-        );
+        let edit = |name| Edit::of_stored(name, action());
+        let edits = Vec::from_iter(names.into_iter().map(edit));
         let replies = write_pages(&mut session, &mut writer, &edits).await?;
         writer.commit(session, &self.store.database).await?;
         Ok(replies.into_iter().filter(|&is_done| is_done).count() as u64)

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::batcher::batch_len;
+use super::batcher::Request;
 use super::edit::{Action, Draft, Edit, Times};
 use super::write::Writer;
-use crate::store::StoredJob;
 use crate::store::backend::{Begin, Database, Session};
 use crate::store::error::{Result, StoreError};
 use crate::store::job::check_name;
 use crate::store::micros::Micros;
+use crate::store::{StoredJob, batch_len};
 
 /// How often a transaction is begun that keeps deadlocking with other clients'.
 const TRIES: u32 = 4;
@@ -57,10 +57,8 @@ impl Changeset {
         let declare = |job| Edit::of_job(job, |job| Action::Declare(job, Arc::clone(&set)));
         let edits = sorted(jobs, declare)?;
         if let Some(pair) = edits.windows(2).find(|pair| pair[0].name == pair[1].name) {
-            let why = format!(
-                "job {:?} is declared twice in the set {set:?}",
-                pair[0].name
-            );
+            let name = &pair[0].name;
+            let why = format!("job {name:?} is declared twice in the set {set:?}");
             return Err(StoreError::invalid(why));
         }
         let set = Some(set);
@@ -125,9 +123,8 @@ impl Changeset {
         writer: &mut Writer<'_>,
     ) -> Result<Vec<bool>> {
         if let Some(set) = self.set.as_deref() {
-            session
-                .run(session.dialect().lock_set, &[set.into()])
-                .await?;
+            let sql = session.dialect().lock_set;
+            session.run(sql, &[set.into()]).await?;
         }
         let retirements = self.retirements(session).await?;
         let replies = write_pages(session, writer, &self.edits).await?;
@@ -143,11 +140,8 @@ impl Changeset {
         let sql = "SELECT name FROM tickwheel.definitions INDEXED BY tickwheel.definitions_set
                    WHERE declared_set = $1";
         let mut names: Vec<String> = session.run(sql, &[(&**set).into()]).await?.column()?;
-        names.retain(|name| {
-            self.edits
-                .binary_search_by(|edit| edit.name.cmp(name))
-                .is_err()
-        });
+        let find = |name: &String| self.edits.binary_search_by(|edit| edit.name.cmp(name));
+        names.retain(|name| find(name).is_err());
         names.sort_unstable();
         let retire = |name| Edit::of_stored(name, Action::Retire(Arc::clone(set)));
         Ok(names.into_iter().map(retire).collect())
@@ -169,9 +163,8 @@ pub(super) async fn write_pages(
 
 fn pages(mut edits: &[Edit], size: (usize, usize)) -> Vec<&[Edit]> {
     let next = || {
-        edits
-            .split_off(..batch_len(edits.iter(), size))
-            .filter(|page| !page.is_empty())
+        let len = batch_len(edits.iter().map(Edit::bytes), size);
+        edits.split_off(..len).filter(|page| !page.is_empty())
     };
     std::iter::from_fn(next).collect()
 }

@@ -91,14 +91,12 @@ impl Edit {
     pub(super) fn of_job(job: StoredJob, action: impl FnOnce(NewJob) -> Action) -> Result<Edit> {
         let enabled = job.enabled;
         let (name, definition, args) = job.into_columns()?;
-        Ok(Edit::of_stored(
-            name,
-            action(NewJob {
-                definition,
-                args,
-                enabled,
-            }),
-        ))
+        let job = NewJob {
+            definition,
+            args,
+            enabled,
+        };
+        Ok(Edit::of_stored(name, action(job)))
     }
 
     pub(super) fn reschedule(name: &str, schedule: Schedule) -> Result<Edit> {
@@ -142,11 +140,13 @@ impl Edit {
             }
             // The run of a removed job can still be stopped, for as long as it is claimed.
             (Action::Abort, _) => {
-                let job = draft
+                let is_there = |job: &&mut Job| !job.removed || job.claim.is_some();
+                match draft
                     .job
                     .as_mut()
-                    .filter(|job| !job.removed || job.claim.is_some());
-                match job.map(|job| job.abort(now)) {
+                    .filter(is_there)
+                    .map(|job| job.abort(now))
+                {
                     None | Some(Abort::Nothing) => return Ok(false),
                     Some(Abort::Requested) => {}
                     Some(Abort::Ended(entry)) => draft.entries.extend(entry),

@@ -39,10 +39,7 @@ impl Request for Look {
         let mut session = database.begin(Begin::READ).await?;
         let stored = tables::read_by_name(&mut session, &names).await?;
         session.commit().await?;
-        let jobs = stored
-            .iter()
-            .map(|stored| &stored.job)
-            .filter(|job| !job.removed);
+        let jobs = stored.iter().map(|it| &it.job).filter(|job| !job.removed);
         let standings = HashMap::<&str, Standing>::from_iter(jobs.map(|job| {
             let standing = Standing {
                 id: job.id,
@@ -51,10 +48,8 @@ impl Request for Look {
             };
             (job.name.as_str(), standing)
         }));
-        Ok(names
-            .iter()
-            .map(|name| standings.get(name).copied())
-            .collect())
+        let standing = |name| standings.get(name).copied();
+        Ok(names.into_iter().map(standing).collect())
     }
 }
 
@@ -91,10 +86,8 @@ impl Store {
         let (mut first_id, mut wait, mut poller) = (None, FIRST_WAIT, self.database.poller(POLL));
         loop {
             // A job with another id has only the name of the one that was removed.
-            let Some(job) = look()
-                .await?
-                .filter(|job| job.id == *first_id.get_or_insert(job.id))
-            else {
+            let is_same = |job: &Standing| job.id == *first_id.get_or_insert(job.id);
+            let Some(job) = look().await?.filter(is_same) else {
                 return Ok(None);
             };
             if job.is_finished {

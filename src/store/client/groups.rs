@@ -53,10 +53,8 @@ impl Store {
 
     /// Forgets what [`set_limits`](Store::set_limits) was given for this name or pattern.
     pub async fn remove_limits(&self, name: impl AsRef<str>) -> Result<(), StoreError> {
-        let (name, sql) = (
-            name.as_ref(),
-            "DELETE FROM tickwheel.limits WHERE pattern = $1",
-        );
+        let sql = "DELETE FROM tickwheel.limits WHERE pattern = $1";
+        let name = name.as_ref();
         self.change_settings(name, sql, &[name.into()]).await
     }
 
@@ -105,9 +103,8 @@ impl Store {
         check_name("group", name)?;
         let mut session = self.database.begin(Begin::WRITE).await?;
         // A worker that has read the old settings sees by this that it must hold no queue back.
-        session
-            .run("UPDATE tickwheel.settings SET revision = revision + 1", &[])
-            .await?;
+        let count_change = "UPDATE tickwheel.settings SET revision = revision + 1";
+        session.run(count_change, &[]).await?;
         session.run(sql, values).await?;
         wake_groups(&mut session, name).await?;
         session.commit().await?;
@@ -133,19 +130,15 @@ async fn wake_groups(session: &mut Session<'_>, name: &str) -> Result<(), StoreE
     let sql = "SELECT DISTINCT group_name, handler, priority
                FROM tickwheel.wakeups INDEXED BY tickwheel.wakeups_queue
                WHERE group_name BETWEEN $1 AND $2 AND group_name <> '' AND (is_held OR wake_at <= $3)";
+    // No name that has the prefix is long enough to come after the prefix and this.
+    let highest = char::MAX.to_string().repeat(MAX_NAME_BYTES / 4);
     let (first, last) = match prefix_of(name) {
         None => (name, name.to_owned()),
-        // No name with the prefix is long enough to come after this.
-        Some(prefix) => (
-            prefix,
-            prefix.to_owned() + &char::MAX.to_string().repeat(MAX_NAME_BYTES / 4),
-        ),
+        Some(prefix) => (prefix, prefix.to_owned() + &highest),
     };
     let now = session.now();
-    let found = session
-        .run(sql, &[first.into(), (&last).into(), now.into()])
-        .await?;
-    let queues: Vec<QueueId> = found.read(read_queue_id)?;
+    let values = [first.into(), (&last).into(), now.into()];
+    let queues: Vec<QueueId> = session.run(sql, &values).await?.read(read_queue_id)?;
     let mut wakeups = Wakeups::default();
     for queue in &queues {
         wakeups.add((&queue.group, &queue.handler, queue.priority), now);

@@ -153,9 +153,8 @@ impl Store {
     /// The job [`is_invalid`](StoreError::is_invalid) if its arguments are over 1 MiB or have no
     /// JSON form, or if it has a custom rule, an `Instant`, or a time zone with no IANA name.
     pub async fn upsert(&self, job: StoredJob) -> Result<(), StoreError> {
-        self.edit(Edit::of_job(job, Action::Upsert)?)
-            .await
-            .map(drop)
+        let edit = Edit::of_job(job, Action::Upsert)?;
+        self.edit(edit).await.map(drop)
     }
 
     /// Creates the job. `false` if its name is taken, and then nothing has changed.

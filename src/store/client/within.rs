@@ -21,7 +21,7 @@ pub(super) mod sealed {
     }
 
     #[expect(missing_debug_implementations, reason = "users never see one")]
-    pub struct Connection<'a>(pub(in crate::store) super::AppConnection<'a>);
+    pub struct Connection<'a>(pub(crate) super::AppConnection<'a>);
 }
 
 macro_rules! app_transaction {
@@ -72,9 +72,8 @@ pub struct Within<'a> {
 impl Within<'_> {
     /// Like [`Store::upsert`](super::Store::upsert).
     pub async fn upsert(&mut self, job: StoredJob) -> Result<(), StoreError> {
-        self.edit(Edit::of_job(job, Action::Upsert)?)
-            .await
-            .map(drop)
+        let edit = Edit::of_job(job, Action::Upsert)?;
+        self.edit(edit).await.map(drop)
     }
 
     /// Like [`Store::insert`](super::Store::insert).
@@ -157,12 +156,18 @@ impl Within<'_> {
         let mut session = self.database.join(&mut self.connection)?;
         session.prepare().await?;
         let mut writer = Writer::new(&session);
-        let replies = match changes.is_unchanged(&mut session, &mut writer).await? {
-            true => vec![true],
-            false => changes.write(&mut session, &mut writer).await?,
+        let write = async {
+            match changes.is_unchanged(&mut session, &mut writer).await? {
+                true => Ok(vec![true]),
+                false => changes.write(&mut session, &mut writer).await,
+            }
         };
-        // Workers are not woken, since the application has yet to commit. Their polls find the jobs.
-        session.commit().await.map(|()| replies)
+        match write.await {
+            Err(error) if error.is_database() => Err(error),
+            // After a refusal the transaction goes on, so it gets its settings back too. Workers are
+            // not woken, since the application has yet to commit. Their polls find the jobs.
+            result => session.commit().await.and(result),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::batcher::Request;
 use super::edit::{Action, Draft, Edit, Times, next_write_order};
-use crate::store::backend::columns::Args;
+
 use crate::store::backend::queue::{self, Wakeups};
 use crate::store::backend::{Begin, Database, Rows, Session};
 use crate::store::error::Result;
@@ -61,14 +61,10 @@ impl Writer<'_> {
         let mut pending = Vec::from_iter(order.chunk_by(|&a, &b| edits[a].name == edits[b].name));
         let mut replies = vec![false; edits.len()];
         if self.expects_new_jobs {
-            let new;
-            (new, pending) = pending
-                .into_iter()
-                .partition(|job| edits[job[0]].new_job().is_some());
-            pending.extend(
-                self.insert(session, edits, new, false, &mut replies)
-                    .await?,
-            );
+            let creates = |job: &mut Positions<'_>| edits[job[0]].new_job().is_some();
+            let new = Vec::from_iter(pending.extract_if(.., creates));
+            let left = self.insert(session, edits, new, false, &mut replies);
+            pending.extend(left.await?);
         }
         // A job comes round again if another client has created it, or a worker has written it,
         // between two of these statements. It is locked by then, so that happens once at most.
@@ -94,10 +90,8 @@ impl Writer<'_> {
                 }
             }
             pending = self.update(session, changes).await?;
-            pending.extend(
-                self.insert(session, edits, absent, is_repeat, &mut replies)
-                    .await?,
-            );
+            let left = self.insert(session, edits, absent, is_repeat, &mut replies);
+            pending.extend(left.await?);
             is_repeat = true;
         }
         Ok(replies)
@@ -213,16 +207,13 @@ fn apply<'a>(
     for &at in positions {
         replies[at] = edits[at].apply(&mut draft, times)?;
     }
-    let args = (draft.args).filter(|&new| !matches!(&old.args, Args::Loaded(old) if old == new));
-    let (new, entries) = (
-        draft.job.expect("even a removal leaves the job"),
-        draft.entries,
-    );
+    let args = draft.args.filter(|&new| old.args.json() != Some(new));
+    let new = draft.job.expect("even a removal leaves the job");
     Ok((args.is_some() || new != old.job).then_some(Change {
         old,
         new,
         args,
-        entries,
+        entries: draft.entries,
     }))
 }
 
@@ -233,29 +224,22 @@ async fn with_comparable_args(
     mut stored: Vec<Stored>,
     edits: &[Edit],
 ) -> Result<HashMap<String, Stored>> {
-    if stored
-        .iter()
-        .any(|old| matches!(old.args, Args::Long { .. }))
-    {
-        let written = edits
+    if stored.iter().any(|old| old.args.json().is_none()) {
+        let jobs = edits
             .iter()
-            .filter_map(|edit| Some((&*edit.name, edit.new_job()?.args.len())));
-        let written = HashSet::<(&str, usize)>::from_iter(written);
-        let keys = Vec::from_iter(stored.iter().filter_map(|old| match old.args {
-            Args::Long { bytes } if written.contains(&(&old.job.name, bytes)) => Some(old.job.key),
-            _ => None,
-        }));
-        let mut loaded = tables::load_args(session, &keys).await?;
-        for old in &mut stored {
-            if let Some(json) = loaded.remove(&old.job.key) {
-                old.args = Args::Loaded(json);
-            }
-        }
+            .filter_map(|edit| Some((&*edit.name, edit.new_job()?)));
+        let written = HashSet::<_>::from_iter(jobs.map(|(name, job)| (name, job.args.len())));
+        let may_be_same =
+            |old: &&mut Stored| written.contains(&(&old.job.name, old.args.bytes_to_load()));
+        let wanted = stored
+            .iter_mut()
+            .filter(may_be_same)
+            .map(Stored::args_mut)
+            .collect();
+        tables::load_args(session, wanted).await?;
     }
-    Ok(stored
-        .into_iter()
-        .map(|old| (old.job.name.clone(), old))
-        .collect())
+    let by_name = stored.into_iter().map(|old| (old.job.name.clone(), old));
+    Ok(by_name.collect())
 }
 
 fn is_urgent(job: &Job, now: Micros) -> bool {
@@ -265,8 +249,7 @@ fn is_urgent(job: &Job, now: Micros) -> bool {
 impl Edit {
     /// Whether it writes a job with neither a group nor a priority, which needs no wake-up.
     pub(super) fn writes_plain_job(&self) -> bool {
-        let definition = self.new_job().map(|job| &job.definition);
-        definition.is_some_and(|it| it.group.is_empty() && it.priority == 0)
+        self.new_job().is_some_and(|job| job.definition.is_plain())
     }
 
     /// The usual edit adds a plain job, and this does so in one round trip. Returns whether a worker
@@ -301,10 +284,10 @@ impl Request for Edit {
     }
 
     async fn serve(database: &Database, batch: &[Edit]) -> Result<Vec<bool>> {
-        let begin = Begin::WRITE.lock_wait(SHARED_LOCK_WAIT);
         let is_lone = matches!(batch, [edit] if edit.writes_plain_job());
         if is_lone {
-            let mut session = database.begin(begin.autocommit()).await?;
+            let begin = Begin::WRITE_ONCE.lock_wait(SHARED_LOCK_WAIT);
+            let mut session = database.begin(begin).await?;
             let inserted = batch[0].insert_alone(&mut session).await?;
             session.commit().await?;
             if let Some(is_urgent) = inserted {
@@ -314,6 +297,7 @@ impl Request for Edit {
                 return Ok(vec![true]);
             }
         }
+        let begin = Begin::WRITE.lock_wait(SHARED_LOCK_WAIT);
         let mut session = database.begin(begin).await?;
         let mut writer = Writer::new(&session);
         writer.expects_new_jobs = !is_lone;

@@ -67,9 +67,7 @@ impl Store {
                 attempt, slot, due_since, started_at, ended_at, outcome, error, NULL
             FROM tickwheel.history AS history INDEXED BY tickwheel.history_ended
             ORDER BY ended_at DESC LIMIT $1";
-        let mut session = self.database.begin(Begin::READ).await?;
-        let found = session.run(sql, &[limit.into()]).await?;
-        session.commit().await?;
+        let found = self.database.run(Begin::READ, sql, &[limit.into()]).await?;
         found.read(RunRecord::read)
     }
 
@@ -91,20 +89,16 @@ impl Store {
             SELECT ended_at, outcome IN ('failed', 'panicked', 'timed_out'), due_since, started_at
             FROM tickwheel.history INDEXED BY tickwheel.history_ended
             WHERE ended_at >= $1 ORDER BY ended_at DESC LIMIT $2";
-        let mut session = self.database.begin(Begin::READ).await?;
-        let found = session
-            .run(sql, &[start.into(), ATTEMPTS_BUDGET.into()])
-            .await?;
-        session.commit().await?;
+        let values = [start.into(), ATTEMPTS_BUDGET.into()];
+        let found = self.database.run(Begin::READ, sql, &values).await?;
 
         let mut all = vec![Activity::default(); steps];
         let places: Vec<usize> = found.read(|row| {
             let place = row.take::<Micros>()?.since(start).as_nanos() / step.as_nanos();
             let place = place.try_into().unwrap_or(usize::MAX);
-            let (is_failure, due_since, started_at): (_, _, Micros) =
-                (row.take()?, row.take()?, row.take()?);
+            let (is_failure, due_since) = (row.take()?, row.take()?);
             if let Some(step) = all.get_mut(place) {
-                step.add(is_failure, started_at.since(due_since));
+                step.add(is_failure, row.take::<Micros>()?.since(due_since));
             }
             Ok(place)
         })?;
@@ -163,9 +157,8 @@ impl Store {
             if probes.len() < COUNTED_QUEUES * steps {
                 probes.extend((0..steps).map(|step| {
                     let mut probe = Stretch::from_head(queue.clone(), next.due_at, edge(step + 1));
-                    probe.after = probe
-                        .after
-                        .max(if step == 0 { Micros::MIN } else { edge(step) });
+                    let start = if step == 0 { Micros::MIN } else { edge(step) };
+                    probe.after = probe.after.max(start);
                     probe
                 }));
             }
@@ -181,11 +174,9 @@ impl Store {
         keys.sort_unstable();
         keys.dedup();
         let jobs = tables::read_by_key(&mut session, &keys).await?;
-        let jobs = statuses(&mut session, jobs, WithArgs::No).await?;
-        for job in jobs
-            .into_iter()
-            .filter(|job| !matches!(job.state, State::Paused | State::Finished))
-        {
+        let mut jobs = statuses(&mut session, jobs, WithArgs::No).await?;
+        jobs.retain(|job| !matches!(job.state, State::Paused | State::Finished));
+        for job in jobs {
             all.of(&job.handler).jobs.push(job);
         }
         session.commit().await?;

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use crate::store::backend::columns::{queue_id_values, read_queue_id};
-use crate::store::backend::{Rows, Session, Value};
+use crate::store::backend::columns::{queue_row, read_queue_id};
+use crate::store::backend::{Rows, Session};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
 use crate::store::model::QueueId;
@@ -53,10 +53,8 @@ pub(super) async fn groups_after(
             FROM walk WHERE found IS NOT NULL
         )
         SELECT found FROM walk WHERE found IS NOT NULL LIMIT $2";
-    session
-        .run(sql, &[after.into(), limit.into()])
-        .await?
-        .column()
+    let values = [after.into(), limit.into()];
+    session.run(sql, &values).await?.column()
 }
 
 /// The jobs that are due by `time` in the plain queue of each handler that has any.
@@ -67,21 +65,22 @@ pub(super) async fn plain_due_by(
 ) -> Result<Vec<Stretch>> {
     let sql = "
         WITH batch (handler) AS ($rows)
-        SELECT '', handler, CAST(0 AS bigint), (
-            SELECT due_at FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-            WHERE is_in_line AND claim IS NULL
+        SELECT * FROM (
+            SELECT handler, (
+                SELECT due_at FROM tickwheel.queue INDEXED BY tickwheel.queue_due
+                WHERE is_in_line AND claim IS NULL
                     AND group_name = '' AND handler = batch.handler AND priority = 0
-            ORDER BY due_at LIMIT 1
-        ) FROM batch";
-    let found = session.run_on(sql, &[], &Rows::list(handlers)).await?;
-    let heads: Vec<(QueueId, Option<Micros>)> =
-        found.read(|row| Ok((read_queue_id(row)?, row.take()?)))?;
-    let due = heads
-        .into_iter()
-        .filter_map(|(queue, head)| Some((queue, head.filter(|&head| head <= time)?)));
-    Ok(due
-        .map(|(queue, head)| Stretch::from_head(queue, head, time))
-        .collect())
+                ORDER BY due_at LIMIT 1
+            ) AS head FROM batch
+        ) AS queues WHERE head <= $1";
+    let handlers = Rows::list(handlers);
+    session
+        .run_on(sql, &[time.into()], &handlers)
+        .await?
+        .read(|row| {
+            let queue = QueueId::plain(&row.take::<String>()?);
+            Ok(Stretch::from_head(queue, row.take()?, time))
+        })
 }
 
 /// The jobs that are due by `time` in the first [`MAX_QUEUES`] other queues that have any, from the
@@ -104,9 +103,8 @@ pub(super) async fn others_due_by(
             WHERE group_name >= $1 AND (is_held OR wake_at <= $2)
         ) AS queues
         WHERE head <= $2 ORDER BY group_name, priority, handler LIMIT $3";
-    let found = session
-        .run(sql, &[first.into(), time.into(), MAX_QUEUES.into()])
-        .await?;
+    let values = [first.into(), time.into(), MAX_QUEUES.into()];
+    let found = session.run(sql, &values).await?;
     found.read(|row| Ok(Stretch::from_head(read_queue_id(row)?, row.take()?, time)))
 }
 
@@ -145,18 +143,16 @@ pub(super) async fn count_stretches(
                 ORDER BY due_at LIMIT $1
             ) AS due
         ) FROM batch";
-    let rows = Rows::from_iter(stretches.iter().enumerate().map(|(place, stretch)| {
-        let rest: [Value<'_>; 3] = [stretch.after.into(), stretch.by.into(), place.into()];
-        queue_id_values(&stretch.queue).into_iter().chain(rest)
-    }));
+    let rows =
+        Rows::from_iter(stretches.iter().enumerate().map(|(place, it)| {
+            queue_row(&it.queue, [it.after.into(), it.by.into(), place.into()])
+        }));
+    let found = session.run_on(sql, &[cap.into()], &rows).await?;
     let mut counts = vec![(0, None); stretches.len()];
-    session
-        .run_on(sql, &[cap.into()], &rows)
-        .await?
-        .read::<(), ()>(|row| {
-            let place: usize = row.take()?;
-            counts[place] = (row.take()?, row.take()?);
-            Ok(())
-        })?;
+    found.for_each(|row| {
+        let place: usize = row.take()?;
+        counts[place] = (row.take()?, row.take()?);
+        Ok(())
+    })?;
     Ok(counts)
 }

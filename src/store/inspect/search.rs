@@ -29,7 +29,7 @@ pub(super) const FAILED: &str = "failed_slot IS NOT NULL AND revision IS DISTINC
 
 /// The conditions of a selection.
 #[derive(Clone, Debug, Default)]
-pub(in crate::store) struct Filter {
+pub(crate) struct Filter {
     pub(super) prefix: String,
     pub(super) part: String,
     pub(super) handler: Option<String>,
@@ -41,7 +41,7 @@ pub(in crate::store) struct Filter {
 
 /// The jobs that a bulk edit can change.
 #[derive(Clone, Copy, Debug, Default)]
-pub(in crate::store) enum Only {
+pub(crate) enum Only {
     #[default]
     Any,
     Enabled(bool),
@@ -49,20 +49,15 @@ pub(in crate::store) enum Only {
 }
 
 impl Filter {
-    pub(in crate::store) fn only(self, only: Only) -> Filter {
+    pub(crate) fn only(self, only: Only) -> Filter {
         Filter { only, ..self }
     }
 
     /// Whether a job that was found by its name still meets the conditions that can change.
-    pub(in crate::store) fn matches(&self, job: &Job, now: Micros) -> bool {
+    pub(crate) fn matches(&self, job: &Job, now: Micros) -> bool {
         let definition = &job.definition;
-        self.handler
-            .as_ref()
-            .is_none_or(|handler| *handler == definition.handler)
-            && self
-                .group
-                .as_ref()
-                .is_none_or(|group| *group == definition.group)
+        self.handler.iter().all(|it| *it == definition.handler)
+            && self.group.iter().all(|it| *it == definition.group)
             && self.state.is_none_or(|state| state == job.state(now))
             && (!self.has_failed || job.has_failed())
             && !matches!(self.only, Only::Enabled(enabled) if enabled != job.progress.enabled)
@@ -95,15 +90,10 @@ impl Filter {
 
     /// The condition on the handler and the group, which both tables have, in the table `alias`.
     fn on_queue_id(&self, alias: &str) -> String {
-        let handler = self
-            .handler
-            .as_ref()
-            .map(|_| format!("{alias}.handler = $5"));
-        let group = self
-            .group
-            .as_ref()
-            .map(|_| format!("{alias}.group_name = $6"));
-        and([handler.as_deref(), group.as_deref()])
+        let handler = format!("{alias}.handler = $5");
+        let group = format!("{alias}.group_name = $6");
+        let handler = self.handler.is_some().then_some(&*handler);
+        and([handler, self.group.is_some().then_some(&group)])
     }
 
     /// Whether one-shots that have succeeded, and so have no row in the queue, can match.
@@ -153,7 +143,7 @@ fn and<const N: usize>(conditions: [Option<&str>; N]) -> String {
 
 /// A filter at one moment, over one range of names.
 #[derive(Clone)]
-pub(in crate::store) struct Search<'a> {
+pub(crate) struct Search<'a> {
     filter: &'a Filter,
     now: Micros,
     /// The first name that may match.
@@ -165,10 +155,7 @@ pub(in crate::store) struct Search<'a> {
 
 impl<'a> Search<'a> {
     /// Chooses how to find the jobs.
-    pub(in crate::store) async fn new(
-        session: &mut Session<'_>,
-        filter: &'a Filter,
-    ) -> Result<Search<'a>> {
+    pub(crate) async fn new(session: &mut Session<'_>, filter: &'a Filter) -> Result<Search<'a>> {
         let mut search = Search {
             filter,
             now: session.now(),
@@ -189,10 +176,8 @@ impl<'a> Search<'a> {
     }
 
     pub(super) async fn count(&self, session: &mut Session<'_>, cap: u64) -> Result<u64> {
-        let sql = format!(
-            "SELECT count(*) FROM ({} LIMIT $7) AS found",
-            self.sql(session)
-        );
+        let matches = self.sql(session);
+        let sql = format!("SELECT count(*) FROM ({matches} LIMIT $7) AS found");
         let cap = cap.try_into().unwrap_or(usize::MAX);
         let count: Option<usize> = session.run(&sql, &self.values(cap)).await?.first()?;
         Ok(count.unwrap_or(0) as u64)
@@ -209,7 +194,7 @@ impl<'a> Search<'a> {
     }
 
     /// The names of the first `limit` matches.
-    pub(in crate::store) async fn first_names(
+    pub(crate) async fn first_names(
         &self,
         session: &mut Session<'_>,
         limit: usize,

@@ -10,7 +10,7 @@ use crate::store::job::{check_name, check_text};
 use crate::store::{Store, StoreError, StoredStatus};
 
 /// The time limit of a statement that may have to go through millions of jobs.
-pub(in crate::store) const LONG_LIMIT: Duration = Duration::from_secs(300);
+pub(crate) const LONG_LIMIT: Duration = Duration::from_secs(300);
 
 /// Where [`Selection::browse`] stops counting.
 const BROWSE_CAP: usize = 10_000;
@@ -33,8 +33,8 @@ const BROWSE_CAP: usize = 10_000;
 #[derive(Clone, Debug)]
 #[must_use = "a selection does nothing until it is listed, counted or edited"]
 pub struct Selection {
-    pub(in crate::store) store: Store,
-    pub(in crate::store) filter: Filter,
+    pub(crate) store: Store,
+    pub(crate) filter: Filter,
 }
 
 /// A page of jobs for a person to look at, from [`Selection::browse`].
@@ -129,15 +129,10 @@ impl Selection {
         let search = Search::new(&mut session, &self.filter).await?;
         let mut names = search.any_names(&mut session, BROWSE_CAP + 1).await?;
         let (total, is_capped) = (names.len().min(BROWSE_CAP) as u64, names.len() > BROWSE_CAP);
-        let exact = match is_capped {
-            true => {
-                search
-                    .after(after)
-                    .first_names_nearby(&mut session, limit)
-                    .await?
-            }
-            false => None,
-        };
+        let (search, mut exact) = (search.after(after), None);
+        if is_capped {
+            exact = search.first_names_nearby(&mut session, limit).await?;
+        }
         let is_sample = is_capped && exact.is_none();
         let names = exact.unwrap_or_else(|| {
             names.retain(|name| Some(name.as_str()) > after);
@@ -162,10 +157,9 @@ impl Selection {
 
     /// How many jobs there are, or `cap` if there are more.
     pub async fn count_up_to(&self, cap: u64) -> Result<u64, StoreError> {
-        let limit = if cap > 1_000_000 {
-            LONG_LIMIT
-        } else {
-            DEFAULT_LIMIT
+        let limit = match cap {
+            ..=1_000_000 => DEFAULT_LIMIT,
+            _ => LONG_LIMIT,
         };
         let mut session = self.begin(Begin::READ.time_limit(limit)).await?;
         let search = Search::new(&mut session, &self.filter).await?;
@@ -174,7 +168,7 @@ impl Selection {
         Ok(count)
     }
 
-    pub(in crate::store) async fn begin(&self, begin: Begin) -> Result<Session<'_>, StoreError> {
+    pub(crate) async fn begin(&self, begin: Begin) -> Result<Session<'_>, StoreError> {
         let filter = &self.filter;
         check_text("job", &filter.prefix)?;
         check_text("job", &filter.part)?;

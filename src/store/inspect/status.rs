@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::store::backend::columns::{Args, entry_columns, read_entry};
+use crate::store::backend::columns::{entry_columns, read_entry};
 use crate::store::backend::{Begin, Reader, Session};
 use crate::store::job::check_name;
 use crate::store::micros::Micros;
@@ -125,11 +125,8 @@ impl Store {
              WHERE key = (SELECT key FROM tickwheel.definitions WHERE name = $1)
              ORDER BY entry DESC LIMIT $2"
         );
-        let mut session = self.database.begin(Begin::READ).await?;
-        let found = session
-            .run(sql, &[name.as_ref().into(), limit.into()])
-            .await?;
-        session.commit().await?;
+        let values = [name.as_ref().into(), limit.into()];
+        let found = self.database.run(Begin::READ, sql, &values).await?;
         found.read(RunRecord::read)
     }
 }
@@ -159,23 +156,16 @@ pub(super) async fn statuses(
 ) -> Result<Vec<StoredStatus>, StoreError> {
     jobs.retain(|stored| !stored.job.removed);
     jobs.sort_by(|a, b| a.job.name.cmp(&b.job.name));
-    let is_wanted =
-        |stored: &&Stored| with_args == WithArgs::Yes && matches!(stored.args, Args::Long { .. });
-    let long = Vec::from_iter(jobs.iter().filter(is_wanted).map(|stored| stored.job.key));
-    let mut long = tables::load_args(session, &long).await?;
-
-    let (sql, now) = (
-        "SELECT DISTINCT handler FROM tickwheel.workers WHERE alive_until > $1",
-        session.now(),
-    );
+    if with_args == WithArgs::Yes {
+        tables::load_args(session, jobs.iter_mut().map(Stored::args_mut).collect()).await?;
+    }
+    let sql = "SELECT DISTINCT handler FROM tickwheel.workers WHERE alive_until > $1";
+    let now = session.now();
     let served: HashSet<String> = session.run(sql, &[now.into()]).await?.column()?;
     let status = |Stored { job, args, .. }| {
-        let args = match args {
-            Args::Loaded(json) => Some(json).filter(|_| with_args == WithArgs::Yes),
-            Args::Long { .. } => long.remove(&job.key),
-        };
+        let args = args.json().filter(|_| with_args == WithArgs::Yes);
         let has_worker = served.contains(&job.definition.handler);
-        StoredStatus::new(job, args.as_deref().unwrap_or("null"), has_worker, now)
+        StoredStatus::new(job, args.unwrap_or("null"), has_worker, now)
     };
     Ok(jobs.into_iter().map(status).collect())
 }
@@ -234,7 +224,7 @@ impl StoredStatus {
 
 impl RunRecord {
     /// Reads the job's name, and then the columns of an entry.
-    pub(super) fn read(row: &mut Reader<'_>) -> Result<RunRecord, StoreError> {
+    pub(super) fn read(row: &mut Reader) -> Result<RunRecord, StoreError> {
         let (job, entry) = (row.take()?, read_entry(row)?);
         let ending = entry.ending;
         let value = ending.value.as_deref().map(serde_json::from_str);

@@ -144,11 +144,8 @@ impl Store {
         while let Some(first) = rest.first() {
             let mut found = queues::others_due_by(&mut session, first, now).await?;
             // If the answer is full, its last group may be cut short, and is read again as the first.
-            let cut = found
-                .get(MAX_QUEUES - 1)
-                .map(|last| last.queue.group.clone());
-            let whole = rest
-                .partition_point(|name| cut.as_ref().is_none_or(|cut| name < cut || name == first));
+            let cut = found.get(MAX_QUEUES - 1).map(|last| &last.queue.group);
+            let whole = rest.partition_point(|it| cut.is_none_or(|cut| it < cut || it == first));
             found.retain(|stretch| stretch.queue.group <= rest[whole - 1]);
             due.extend(found);
             rest = &rest[whole..];
@@ -157,13 +154,9 @@ impl Store {
         let mut counts = Counts::read(&mut session, &handlers, due, now).await?;
         session.commit().await?;
 
+        let settings = || settings.iter().map(|(it, limits)| (&**it, *limits));
         let group = |name: String| StoredGroup {
-            limits: limits_for(
-                &name,
-                settings
-                    .iter()
-                    .map(|(pattern, limits)| (&**pattern, *limits)),
-            ),
+            limits: limits_for(&name, settings()),
             is_paused: paused.binary_search(&name).is_ok(),
             backlog: (counts.groups.remove(&name)).unwrap_or_else(|| counts.empty(&name)),
         };
@@ -200,9 +193,7 @@ impl Store {
                 id: count(row.take()?),
                 name: row.take()?,
                 handlers: serde_json::from_str(&row.take::<String>()?).unwrap_or_default(),
-                concurrency: Some(row.take()?)
-                    .filter(|&limit| limit < i64::MAX)
-                    .map(count),
+                concurrency: Some(row.take()?).filter(|&it| it < i64::MAX).map(count),
                 started_at: row.take::<Micros>()?.timestamp(),
                 seen_at: row.take::<Micros>()?.timestamp(),
             })
@@ -234,10 +225,8 @@ async fn paused_after(
     limit: usize,
 ) -> Result<Vec<String>, StoreError> {
     let sql = "SELECT group_name FROM tickwheel.pauses WHERE group_name > $1 ORDER BY 1 LIMIT $2";
-    session
-        .run(sql, &[after.into(), limit.into()])
-        .await?
-        .column()
+    let values = [after.into(), limit.into()];
+    session.run(sql, &values).await?.column()
 }
 
 #[derive(Default)]
@@ -276,9 +265,7 @@ impl Counts {
         now: Micros,
     ) -> Result<Counts, StoreError> {
         let mut counts = Counts::default();
-        handlers
-            .iter()
-            .for_each(|handler| counts.add(handler, "", |_| {}));
+        handlers.iter().for_each(|it| counts.add(it, "", |_| {}));
         counts.add_due(session, due, now).await?;
         for claim in queue::list_claims(session).await? {
             counts.add_claim(&claim, now);
@@ -293,9 +280,9 @@ impl Counts {
         for (handler, group, jobs) in failed {
             counts.add(&handler, &group, |it| it.failed += jobs);
         }
-        capped
-            .iter()
-            .for_each(|handler| counts.add(handler, "", |it| it.is_failed_capped = true));
+        for handler in &capped {
+            counts.add(handler, "", |it| it.is_failed_capped = true);
+        }
         counts.misses_failures = !capped.is_empty();
         (counts.groups.values_mut()).for_each(|group| group.is_failed_capped = !capped.is_empty());
         Ok(counts)
@@ -305,11 +292,8 @@ impl Counts {
     fn add_claim(&mut self, claim: &ListedClaim, now: Micros) {
         let is_running = claim.has_run && claim.lease_until > Some(now);
         self.add(&claim.handler, &claim.group, |it| {
-            *(if is_running {
-                &mut it.running
-            } else {
-                &mut it.due
-            }) += 1
+            it.running += u64::from(is_running);
+            it.due += u64::from(!is_running);
         });
     }
 
@@ -357,10 +341,8 @@ async fn tally(
         "WITH batch (name) AS ($rows)
          SELECT name FROM batch WHERE (SELECT 1 {jobs} AND handler = name LIMIT 1) = 1"
     );
-    let handlers: Vec<String> = session
-        .run_on(&sql, &[], &Rows::list(handlers))
-        .await?
-        .column()?;
+    let found = session.run_on(&sql, &[], &Rows::list(handlers)).await?;
+    let handlers: Vec<String> = found.column()?;
     let sql = format!(
         "SELECT group_name, count(*) FROM (SELECT group_name {jobs} AND handler = $1 LIMIT $2) AS found
          GROUP BY group_name"

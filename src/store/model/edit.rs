@@ -8,7 +8,7 @@ use crate::time::Time;
 
 /// What an abort has done.
 #[derive(Debug)]
-pub(in crate::store) enum Abort {
+pub(crate) enum Abort {
     /// There is no run to stop.
     Nothing,
     /// The worker that has claimed the job will stop the attempt, and record it.
@@ -22,7 +22,7 @@ impl Job {
     ///
     /// The definition's schedule must be no delay any more. `write_order` tells this write from all
     /// earlier ones, and also becomes the key of a new job.
-    pub(in crate::store) fn define(
+    pub(crate) fn define(
         old: Option<Job>,
         name: &str,
         definition: Definition,
@@ -86,7 +86,7 @@ impl Job {
         self.follow(&plan, now);
     }
 
-    pub(in crate::store) fn set_enabled(&mut self, enabled: bool, now: Micros) {
+    pub(crate) fn set_enabled(&mut self, enabled: bool, now: Micros) {
         if let (true, Ok(timing)) = (enabled != self.progress.enabled, self.timing()) {
             let mut plan = self.plan(&timing, now);
             plan.set_enabled(enabled, now.as_now());
@@ -95,18 +95,18 @@ impl Job {
         self.progress.enabled = enabled;
     }
 
-    pub(in crate::store) fn run_now(&mut self, now: Micros) {
+    pub(crate) fn run_now(&mut self, now: Micros) {
         let is_one_shot = self.is_one_shot();
         self.apply(Edit::RunNow { is_one_shot }, now);
     }
 
     /// Makes the latest run again. `false` if it neither waits nor has failed.
-    pub(in crate::store) fn retry(&mut self, now: Micros) -> bool {
+    pub(crate) fn retry(&mut self, now: Micros) -> bool {
         self.apply(Edit::Retry, now) != Effect::Nothing
     }
 
     /// Stops the run in flight, or that of a removed job of this name.
-    pub(in crate::store) fn abort(&mut self, now: Micros) -> Abort {
+    pub(crate) fn abort(&mut self, now: Micros) -> Abort {
         let state = match self.claim {
             Some(_) => RunState::Running,
             None => self.run_state(),
@@ -122,7 +122,7 @@ impl Job {
     }
 
     /// Marks the job as removed. Unless it is claimed, the caller then deletes it.
-    pub(in crate::store) fn remove(&mut self) {
+    pub(crate) fn remove(&mut self) {
         (self.removed, self.set, self.progress.enabled) = (true, None, false);
     }
 

@@ -7,30 +7,30 @@ use crate::store::micros::Micros;
 
 /// How an attempt ended.
 #[derive(Clone, Debug)]
-pub(in crate::store) struct Ending {
-    pub(in crate::store) started_at: Micros,
-    pub(in crate::store) ended_at: Micros,
-    pub(in crate::store) outcome: Outcome,
+pub(crate) struct Ending {
+    pub(crate) started_at: Micros,
+    pub(crate) ended_at: Micros,
+    pub(crate) outcome: Outcome,
     /// What the outcome leaves unsaid.
-    pub(in crate::store) note: Option<String>,
-    pub(in crate::store) value: Option<String>,
+    pub(crate) note: Option<String>,
+    pub(crate) value: Option<String>,
 }
 
 /// One attempt in a job's history.
 #[derive(Clone, Debug)]
-pub(in crate::store) struct HistoryEntry {
+pub(crate) struct HistoryEntry {
     /// Its place in the history, from 1.
-    pub(in crate::store) position: i64,
-    pub(in crate::store) number: i64,
-    pub(in crate::store) attempt: i64,
-    pub(in crate::store) slot: Micros,
+    pub(crate) position: i64,
+    pub(crate) number: i64,
+    pub(crate) attempt: i64,
+    pub(crate) slot: Micros,
     /// Since when this attempt had been waiting, after any jitter, back-off or hand-back.
-    pub(in crate::store) due_since: Micros,
-    pub(in crate::store) ending: Ending,
+    pub(crate) due_since: Micros,
+    pub(crate) ending: Ending,
 }
 
 impl Ending {
-    pub(in crate::store) fn aborted(started_at: Micros, ended_at: Micros) -> Ending {
+    pub(crate) fn aborted(started_at: Micros, ended_at: Micros) -> Ending {
         Ending {
             started_at,
             ended_at,
@@ -41,7 +41,7 @@ impl Ending {
     }
 
     /// The `error` column.
-    pub(in crate::store) fn error(&self) -> Option<&str> {
+    pub(crate) fn error(&self) -> Option<&str> {
         match &self.outcome {
             Outcome::Failed(text) | Outcome::Panicked(text) => Some(text),
             _ => self.note.as_deref(),
@@ -70,7 +70,7 @@ impl Ending {
 impl Job {
     /// Ends the attempt. Returns its entry in the history, of which a snooze has none, and what
     /// follows.
-    pub(in crate::store) fn end(
+    pub(crate) fn end(
         &mut self,
         timing: &Timing,
         mut ending: Ending,
@@ -153,7 +153,7 @@ impl Job {
 
     /// Ends the claim of a worker that has lost its lease. Nobody knows whether the attempt had
     /// started, so it counts as cut off.
-    pub(in crate::store) fn rescue(&mut self, now: Micros) -> Option<HistoryEntry> {
+    pub(crate) fn rescue(&mut self, now: Micros) -> Option<HistoryEntry> {
         let claimed_at = self.claim.as_ref().map_or(now, |claim| claim.at);
         let (Ok(timing), Some(_)) = (self.timing(), self.progress.run_slot) else {
             self.release();
@@ -165,7 +165,7 @@ impl Job {
 
     /// Whether `last`, the entry that has just ended its run, says all that its row in the queue
     /// would. A declared job keeps its row, because jobs without one are pruned.
-    pub(in crate::store) fn is_summed_up_by(&self, last: &HistoryEntry) -> bool {
+    pub(crate) fn is_summed_up_by(&self, last: &HistoryEntry) -> bool {
         let (slot, ended_at) = (last.slot, last.ending.ended_at);
         let succeeded = Progress::succeeded(last.position, last.number, slot, ended_at);
         self.set.is_none() && self.progress == succeeded

@@ -41,7 +41,7 @@ use crate::time::Time;
 
 /// A stored job, but for its arguments, which no decision depends on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Job {
+pub(crate) struct Job {
     /// Names the job in all the tables.
     pub(super) key: i64,
     pub(super) name: String,
@@ -62,7 +62,7 @@ pub(super) struct Job {
 
 /// What an upsert says of a job, besides its name and its arguments.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Definition {
+pub(crate) struct Definition {
     pub(super) handler: String,
     /// Empty for none.
     pub(super) group: String,
@@ -151,6 +151,18 @@ pub(super) struct QueueId {
     pub(super) group: String,
     pub(super) handler: String,
     pub(super) priority: i64,
+}
+
+impl Definition {
+    /// Its group, handler and priority, which make its [`QueueId`].
+    pub(super) fn queue(&self) -> (&str, &str, i64) {
+        (&self.group, &self.handler, self.priority)
+    }
+
+    /// Whether the job has neither a group nor a priority.
+    pub(super) fn is_plain(&self) -> bool {
+        self.group.is_empty() && self.priority == 0
+    }
 }
 
 impl QueueId {

@@ -16,7 +16,7 @@ const RECHECK: (Duration, Duration) = (Duration::from_secs(1), Duration::from_se
 
 /// What [`Job::begin`] has changed, so that it can be undone if the attempt never starts.
 #[derive(Clone, Debug, Default)]
-pub(in crate::store) struct Undo {
+pub(crate) struct Undo {
     /// `None` if the run was in flight already.
     began: Option<Cause>,
     /// How the run before had ended, if it had not succeeded.
@@ -45,7 +45,7 @@ impl Job {
     ///
     /// A claim only marks the job's row. Whoever reads that row calls this with the claim's time,
     /// so the worker, an edit and a rescue all arrive at the same slot and the same idempotency key.
-    pub(in crate::store) fn begin(&mut self, timing: &Timing, now: Micros) -> Option<Undo> {
+    pub(crate) fn begin(&mut self, timing: &Timing, now: Micros) -> Option<Undo> {
         if self.progress.run_slot.is_some() {
             return Some(Undo {
                 asked: self.progress.asked,
@@ -89,19 +89,19 @@ impl Job {
         })
     }
 
-    pub(in crate::store) fn next_attempt(&self) -> u32 {
+    pub(crate) fn next_attempt(&self) -> u32 {
         self.attempts().number()
     }
 
     /// Ends the claim, and with it what edits have asked of its worker.
-    pub(in crate::store) fn release(&mut self) {
+    pub(crate) fn release(&mut self) {
         (self.claim, self.progress.aborting, self.progress.asked_at) = (None, false, None);
     }
 
     /// A retry that is claimed looks running while it still waits for a permit, so `run_now` asks
     /// for an extra run instead of hurrying the retry. If that call came before the attempt started,
     /// the attempt is its answer, and the extra run is taken back.
-    pub(in crate::store) fn absorb_run_now(&mut self, undo: &Undo, started_at: Option<Micros>) {
+    pub(crate) fn absorb_run_now(&mut self, undo: &Undo, started_at: Option<Micros>) {
         let (progress, is_retry) = (&mut self.progress, undo.began.is_none());
         let came_first = |asked_at| started_at.is_none_or(|start| asked_at <= start);
         if is_retry && progress.asked_at.is_some_and(came_first) {
@@ -111,7 +111,7 @@ impl Job {
 
     /// Gives up a claim whose attempt never started. A run that the claim began is undone, so that
     /// its slot is decided anew. Returns an entry if the run was aborted meanwhile.
-    pub(in crate::store) fn hand_back(
+    pub(crate) fn hand_back(
         &mut self,
         timing: Option<&Timing>,
         undo: &Undo,
@@ -166,12 +166,12 @@ impl Job {
     }
 
     /// Whether its run has lost so many workers that it may be what kills them.
-    pub(in crate::store) fn is_suspect(&self) -> bool {
+    pub(crate) fn is_suspect(&self) -> bool {
         self.progress.run_slot.is_some() && self.progress.crashes >= SUSPECT_CRASHES
     }
 
     /// Puts the run in flight off by a random time, so that suspects come up one by one.
-    pub(in crate::store) fn scatter(&mut self, within: Duration, now: Micros) {
+    pub(crate) fn scatter(&mut self, within: Duration, now: Micros) {
         let share = (random() % 1024 + 1) as u32;
         self.progress.due_at = Some(now + within * share / 1024);
         self.progress.ready_at = None;
@@ -179,7 +179,7 @@ impl Job {
 
     /// Sets aside a job that this worker cannot read. Its slot is kept for a worker that can. The
     /// longer it is overdue, the longer it waits for the next look.
-    pub(in crate::store) fn park(&mut self, problem: String, now: Micros) {
+    pub(crate) fn park(&mut self, problem: String, now: Micros) {
         let progress = &mut self.progress;
         let slot = progress.run_slot.or(progress.carried_slot);
         let overdue = now.since(slot.or(progress.next_slot).unwrap_or(now));

@@ -5,7 +5,7 @@ use crate::store::micros::Micros;
 
 impl Job {
     /// Stops the job, as it has left its set. Like a finished one-shot, it is pruned in time.
-    pub(in crate::store) fn retire(&mut self, now: Micros) {
+    pub(crate) fn retire(&mut self, now: Micros) {
         // Its slots stop as a disabled job's do, but `enabled` stays the operator's to decide.
         let enabled = self.progress.enabled;
         self.set_enabled(false, now);
@@ -14,7 +14,7 @@ impl Job {
     }
 
     /// Lets a retired job carry on. The slots that it has missed meanwhile are not replayed.
-    pub(in crate::store) fn reinstate(&mut self, now: Micros) {
+    pub(crate) fn reinstate(&mut self, now: Micros) {
         let enabled = std::mem::replace(&mut self.progress.enabled, false);
         self.progress.retired = false;
         // A run in flight goes on at once. If there is none, the plan sets the time again below.

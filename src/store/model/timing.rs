@@ -12,9 +12,9 @@ use crate::{Missed, Retry, Schedule};
 
 /// When a job runs. Errors here are sentences for the user.
 #[derive(Clone, Debug)]
-pub(in crate::store) struct Timing {
-    pub(in crate::store) schedule: Schedule,
-    pub(in crate::store) policy: Policy,
+pub(crate) struct Timing {
+    pub(crate) schedule: Schedule,
+    pub(crate) policy: Policy,
 }
 
 /// The `options` column. An option from a later release is an error, not something to ignore.
@@ -77,11 +77,7 @@ impl TryFrom<String> for Length {
 
 impl Timing {
     /// Reads the `schedule` and `options` columns. `seed` fixes the jitter of each slot.
-    pub(in crate::store) fn read(
-        schedule: &str,
-        options: &str,
-        seed: i64,
-    ) -> Result<Timing, String> {
+    pub(crate) fn read(schedule: &str, options: &str, seed: i64) -> Result<Timing, String> {
         let schedule =
             read_schedule(schedule).map_err(|why| format!("its schedule cannot be read: {why}"))?;
         let options: Options = serde_json::from_str(options)
@@ -110,7 +106,7 @@ impl Timing {
     }
 
     /// Whether it is read from a cron expression that may have named no zone.
-    pub(in crate::store) fn has_default_zone(&self) -> bool {
+    pub(crate) fn has_default_zone(&self) -> bool {
         self.schedule.is_cron()
             && self
                 .schedule
@@ -120,7 +116,7 @@ impl Timing {
 
     /// The schedule's text, with times in whole microseconds and with its zone spelled out, so
     /// that all workers agree.
-    pub(in crate::store) fn write_schedule(&self) -> Result<String, String> {
+    pub(crate) fn write_schedule(&self) -> Result<String, String> {
         let schedule = match self.schedule.0 {
             Kind::Every(period) => Schedule::every(whole_micros(period)),
             Kind::FixedDelay(delay) => Schedule::fixed_delay(whole_micros(delay)),
@@ -139,7 +135,7 @@ impl Timing {
         Ok(schedule.to_string())
     }
 
-    pub(in crate::store) fn write_options(&self) -> Result<String, String> {
+    pub(crate) fn write_options(&self) -> Result<String, String> {
         let policy = &self.policy;
         let options = Options {
             times: policy.times,
@@ -164,12 +160,12 @@ impl Timing {
 }
 
 /// Whether a schedule's text is a delay, which counts from the write.
-pub(in crate::store) fn is_delay(text: &str) -> bool {
+pub(crate) fn is_delay(text: &str) -> bool {
     text.starts_with("after ")
 }
 
 /// The `schedule` column for a delay that is written at `now`: `after 5m` becomes `once` and a time.
-pub(in crate::store) fn resolve_schedule(text: &str, now: Micros) -> Result<String, String> {
+pub(crate) fn resolve_schedule(text: &str, now: Micros) -> Result<String, String> {
     let timing = Timing {
         schedule: read_schedule(text)?.resolve(Deadline::wall(now.time())),
         policy: Policy::DEFAULT,
@@ -178,7 +174,7 @@ pub(in crate::store) fn resolve_schedule(text: &str, now: Micros) -> Result<Stri
 }
 
 /// What the `schedule` column of schema 1 must become, if it must change.
-pub(in crate::store) fn upgrade_schedule(text: &str) -> Option<String> {
+pub(crate) fn upgrade_schedule(text: &str) -> Option<String> {
     let (keyword, rest) = text.trim().split_once(' ')?;
     if matches!(keyword, "every" | "delay") {
         // `24h` is now written `1d`, and declaring a job again must find its row unchanged.

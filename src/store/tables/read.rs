@@ -13,14 +13,21 @@ use crate::store::micros::Micros;
 use crate::store::model::{Claim, Job, Progress, Undo};
 
 /// A job as it was read.
-pub(in crate::store) struct Stored {
+pub(crate) struct Stored {
     /// If it is claimed, the claim's run has begun in it.
-    pub(in crate::store) job: Job,
-    pub(in crate::store) args: Args,
+    pub(crate) job: Job,
+    pub(crate) args: Args,
     /// Changes with each write to the job's row in the queue. `None` if it has no such row.
-    pub(in crate::store) revision: Option<i64>,
+    pub(crate) revision: Option<i64>,
     /// How to undo the beginning of that run, if it was the reading that began it.
-    pub(in crate::store) undo: Undo,
+    pub(crate) undo: Undo,
+}
+
+impl Stored {
+    /// What [`load_args`] takes.
+    pub(crate) fn args_mut(&mut self) -> (&Job, &mut Args) {
+        (&self.job, &mut self.args)
+    }
 }
 
 /// Selects whole jobs for `read_job`. A job with no row in the queue gets its last entry instead.
@@ -44,7 +51,7 @@ macro_rules! select_jobs {
     };
 }
 
-fn read_job(row: &mut Reader<'_>, now: Micros) -> Result<Stored> {
+fn read_job(row: &mut Reader, now: Micros) -> Result<Stored> {
     let (mut job, args) = read_definition(row)?;
     let (revision, mut undo) = (row.take::<Option<i64>>()?, Undo::default());
     if revision.is_some() {
@@ -65,14 +72,11 @@ fn read_job(row: &mut Reader<'_>, now: Micros) -> Result<Stored> {
     }
     // A claim sets the row's revision to its own id, and writes nothing of the run that it begins.
     // Any later write to the row has read it here first, and so has written that run too.
-    let unwritten = job
-        .claim
-        .as_ref()
-        .filter(|claim| Some(claim.id) == revision);
-    if let Some(claimed_at) = unwritten.map(|claim| claim.at)
+    if let Some(claim) = &job.claim
+        && revision == Some(claim.id)
         && let Ok(timing) = job.timing()
     {
-        undo = job.begin(&timing, claimed_at).unwrap_or_default();
+        undo = job.begin(&timing, claim.at).unwrap_or_default();
     }
     Ok(Stored {
         job,
@@ -82,51 +86,37 @@ fn read_job(row: &mut Reader<'_>, now: Micros) -> Result<Stored> {
     })
 }
 
-fn read_claim(row: &mut Reader<'_>, now: Micros) -> Result<Option<Claim>> {
-    let (id, worker, at): (Option<i64>, Option<i64>, Option<Micros>) =
-        (row.take()?, row.take()?, row.take()?);
-    let (group, alive_until): (String, Option<Micros>) = (row.take()?, row.take()?);
+fn read_claim(row: &mut Reader, now: Micros) -> Result<Option<Claim>> {
+    let (id, worker, at) = (row.take::<Option<i64>>()?, row.take()?, row.take()?);
+    let (group, alive_until) = (row.take()?, row.take::<Option<Micros>>()?);
     Ok(id.map(|id| Claim {
         id,
-        worker: worker.unwrap_or_default(),
-        at: at.unwrap_or(now),
+        worker,
+        at,
         group,
         has_lease: alive_until > Some(now),
     }))
 }
 
 /// Those of the jobs that exist, in no order. Removed ones that are still claimed are among them.
-pub(in crate::store) async fn read_by_name(
-    session: &mut Session<'_>,
-    names: &[&str],
-) -> Result<Vec<Stored>> {
+pub(crate) async fn read_by_name(session: &mut Session<'_>, names: &[&str]) -> Result<Vec<Stored>> {
     let sql = select_jobs!(by "tickwheel.definitions_name" where "job.name IN ($list)");
-    let answer = session
-        .run_on(sql, &[], &Rows::list(names.iter().copied()))
-        .await?;
+    let answer = session.run_on(sql, &[], &Rows::list(names)).await?;
     let now = session.now();
     answer.read(|row| read_job(row, now))
 }
 
 /// Like [`read_by_name`].
-pub(in crate::store) async fn read_by_key(
-    session: &mut Session<'_>,
-    keys: &[i64],
-) -> Result<Vec<Stored>> {
+pub(crate) async fn read_by_key(session: &mut Session<'_>, keys: &[i64]) -> Result<Vec<Stored>> {
     let sql = select_jobs!(by "tickwheel.definitions_key" where "job.key IN ($list)");
-    let answer = session
-        .run_on(sql, &[], &Rows::list(keys.iter().copied()))
-        .await?;
+    let answer = session.run_on(sql, &[], &Rows::list(keys)).await?;
     let now = session.now();
     answer.read(|row| read_job(row, now))
 }
 
 /// Locks and reads those of the jobs on which no other client has a lock. This is for workers, which
 /// never wait.
-pub(in crate::store) async fn try_lock(
-    session: &mut Session<'_>,
-    keys: &[i64],
-) -> Result<Vec<Stored>> {
+pub(crate) async fn try_lock(session: &mut Session<'_>, keys: &[i64]) -> Result<Vec<Stored>> {
     let definitions = "SELECT key FROM tickwheel.definitions INDEXED BY tickwheel.definitions_key
                        WHERE key IN ($list) FOR UPDATE SKIP LOCKED";
     // A job that has no row in the queue needs no lock there.
@@ -137,29 +127,36 @@ pub(in crate::store) async fn try_lock(
             IS NOT DISTINCT FROM (SELECT 1 FROM tickwheel.queue WHERE key = batch.key)";
     let mut keys = keys.to_vec();
     for sql in [definitions, queue] {
-        keys = session
-            .run_on(sql, &[], &Rows::list(keys))
-            .await?
-            .column()?;
+        let locked = session.run_on(sql, &[], &Rows::list(keys)).await?;
+        keys = locked.column()?;
     }
     read_by_key(session, &keys).await
 }
 
-/// The arguments of these jobs, by key. The caller bounds their size, which it has from [`Args`].
-pub(in crate::store) async fn load_args(
+/// Loads those of the jobs' arguments that are long. The caller bounds their size. Those of a job that
+/// has been removed or given to another handler since it was read stay as they are.
+pub(crate) async fn load_args(
     session: &mut Session<'_>,
-    keys: &[i64],
-) -> Result<HashMap<i64, String>> {
-    let sql = "SELECT key, args FROM tickwheel.definitions INDEXED BY tickwheel.definitions_key
-               WHERE key IN ($list)";
-    let answer = session
-        .run_on(sql, &[], &Rows::list(keys.iter().copied()))
-        .await?;
-    answer.read(|row| Ok((row.take()?, row.take()?)))
+    jobs: Vec<(&Job, &mut Args)>,
+) -> Result<()> {
+    let sql = "SELECT key, id, handler, removed, args
+               FROM tickwheel.definitions INDEXED BY tickwheel.definitions_key WHERE key IN ($list)";
+    let long = jobs.into_iter().filter(|(_, args)| args.json().is_none());
+    let mut long = HashMap::<_, _>::from_iter(long.map(|(job, args)| (job.key, (job, args))));
+    let found = session.run_on(sql, &[], &Rows::list(long.keys())).await?;
+    found.for_each(|row| {
+        let (job, args) = long.get_mut(&row.take()?).expect("it was asked for");
+        let (id, handler, is_removed): (i64, String, bool) =
+            (row.take()?, row.take()?, row.take()?);
+        if id == job.id && handler == job.definition.handler && !is_removed {
+            **args = Args::Loaded(row.take()?);
+        }
+        Ok(())
+    })
 }
 
 /// Reads `concurrency`, `rate_count` and `rate_micros`, which plain SQL may have set to anything.
-pub(in crate::store) fn read_limits(row: &mut Reader<'_>) -> Result<Limits> {
+pub(crate) fn read_limits(row: &mut Reader) -> Result<Limits> {
     let numbers: [Option<i64>; 3] = [row.take()?, row.take()?, row.take()?];
     let [concurrency, count, micros] = numbers.map(|number| number.map(|n| n.max(1) as u64));
     let mut limits = Limits::new();

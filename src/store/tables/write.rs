@@ -10,19 +10,19 @@ use crate::store::model::{HistoryEntry, Job};
 use crate::store::random;
 
 /// What is to become of a job that is locked.
-pub(in crate::store) struct Change<'a> {
-    pub(in crate::store) old: &'a Stored,
+pub(crate) struct Change<'a> {
+    pub(crate) old: &'a Stored,
     /// It is deleted if it is removed and has no claim.
-    pub(in crate::store) new: Job,
+    pub(crate) new: Job,
     /// `None` leaves the arguments as they are.
-    pub(in crate::store) args: Option<&'a str>,
+    pub(crate) args: Option<&'a str>,
     /// Attempts that the change has ended.
-    pub(in crate::store) entries: Vec<HistoryEntry>,
+    pub(crate) entries: Vec<HistoryEntry>,
 }
 
 impl<'a> Change<'a> {
     /// A change that has changed nothing yet.
-    pub(in crate::store) fn of(old: &'a Stored) -> Change<'a> {
+    pub(crate) fn of(old: &'a Stored) -> Change<'a> {
         Change {
             old,
             new: old.job.clone(),
@@ -33,10 +33,7 @@ impl<'a> Change<'a> {
 }
 
 /// Writes the changes, with one statement for each kind of write that they need.
-pub(in crate::store) async fn save(
-    session: &mut Session<'_>,
-    changes: &[Change<'_>],
-) -> Result<()> {
+pub(crate) async fn save(session: &mut Session<'_>, changes: &[Change<'_>]) -> Result<()> {
     let delete_history =
         "DELETE FROM tickwheel.history INDEXED BY tickwheel.history_key WHERE key IN ($list)";
     // The job gets a row in the queue again, so its last entry no longer stands in for one. The
@@ -90,11 +87,8 @@ pub(in crate::store) async fn save(
         let is_redefined = (old.id, &old.definition, &old.set, old.removed)
             != (new.id, &new.definition, &new.set, new.removed);
         if is_redefined || change.args.is_some() {
-            redefined.push(
-                new_definition(new, change.args)
-                    .into_iter()
-                    .chain([new.removed.into()]),
-            );
+            let definition = new_definition(new, change.args);
+            redefined.push(definition.into_iter().chain([new.removed.into()]));
         }
         for entry in &change.entries {
             recorded.push(key.into_iter().chain(entry_values(Some(entry))));

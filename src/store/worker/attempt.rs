@@ -8,11 +8,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::claims::{Claimed, End};
-use super::handler::{Call, Kept};
+use super::handler::{Call, Kept, storable};
 use super::lease::{Lease, Moment};
 use super::{Context, INSIDE};
 use crate::job::{AttemptHandle, AttemptInfo, AttemptResult, Reservation};
 use crate::schedule::Exit;
+use crate::store::micros::Micros;
+use crate::store::model::Ending;
 use crate::sync::Mutex;
 use crate::unwind::drop_contained;
 use crate::{JobOutput, Outcome, Run};
@@ -20,7 +22,8 @@ use crate::{JobOutput, Outcome, Run};
 /// An attempt that ends this soon after it was spawned shows that more can be claimed ahead.
 const PROMPT: Duration = Duration::from_millis(100);
 
-pub(super) const MISSED_WINDOW: &str = "they miss the starts that their group's rate allows, as the database is too slow or too far away";
+pub(super) const MISSED_WINDOW: &str =
+    "they miss the starts that their group's rate allows, as the database is too slow or far away";
 
 /// A handler with its arguments, whose destructor may panic.
 pub(super) struct Bound(Option<Call>);
@@ -50,16 +53,6 @@ pub(super) struct Runnable {
     pub(super) reservation: Option<Reservation>,
 }
 
-/// An attempt that has started and ended.
-pub(super) struct Attempted {
-    pub(super) started: Instant,
-    pub(super) ended: Instant,
-    pub(super) outcome: Outcome,
-    pub(super) exit: Exit,
-    /// Set if the handler has succeeded.
-    pub(super) value: Option<Kept>,
-}
-
 /// What the attempt's future leaves for the report of its end, which comes even if it is dropped.
 struct Report {
     context: Arc<Context>,
@@ -85,11 +78,8 @@ impl Runnable {
         let start =
             move |run| INSIDE.scope(for_start.context.id, for_start.run(bound, run, last_start));
         let on_end = move |result| for_end.end(claimed, result);
-        let handle = report
-            .context
-            .setup
-            .scheduler
-            .spawn_attempt(self.info, start, on_end);
+        let scheduler = &report.context.setup.scheduler;
+        let handle = scheduler.spawn_attempt(self.info, start, on_end);
         drop(self.reservation);
         handle
     }
@@ -133,8 +123,8 @@ impl Report {
                 None => return Outcome::Aborted.into(),
             }
         };
-        let result =
-            result_of(output.map(|value| *self.started.lock() = Some((now.steady, Some(value)))));
+        let keep = |value| *self.started.lock() = Some((now.steady, Some(value)));
+        let result = result_of(output.map(keep));
         match run.is_stopping() && context.is_stopping() {
             true => result.during_shutdown(),
             false => result,
@@ -152,19 +142,33 @@ impl Report {
             true => Exit::Crashed,
             false => result.exit(),
         };
-        let (ended, outcome) = (Instant::now(), result.outcome);
-        let attempted = Attempted {
-            started,
-            ended,
-            outcome,
-            exit,
-            value,
-        };
-        claims.on_end(
-            claimed,
-            End::Attempted(attempted),
-            ended <= self.spawned + PROMPT,
-        );
+        let (ended, now) = (Instant::now(), self.context.database().now());
+        // A new estimate of the server's clock must not put the attempt before its claim.
+        let times = [now.before(ended - started), now].map(|time| time.max(claimed.claim.at));
+        let end = End::Attempted(ending(result.outcome, value, times), exit);
+        claims.on_end(claimed, end, ended <= self.spawned + PROMPT);
+    }
+}
+
+/// The attempt as its job's history will have it. `value` is set if the handler has succeeded.
+fn ending(outcome: Outcome, value: Option<Kept>, [started_at, ended_at]: [Micros; 2]) -> Ending {
+    let outcome = match outcome {
+        Outcome::Failed(error) => Outcome::Failed(storable(&error).into()),
+        Outcome::Panicked(panic) => Outcome::Panicked(storable(&panic).into()),
+        outcome => outcome,
+    };
+    let (value, note) = match (&outcome, value) {
+        (Outcome::Succeeded, Some(Ok(json))) => (Some(json), None),
+        (Outcome::Succeeded, Some(Err(why))) => (None, Some(storable(&why))),
+        (Outcome::TimedOut, _) => (None, Some("it timed out".to_owned())),
+        _ => (None, None),
+    };
+    Ending {
+        started_at,
+        ended_at,
+        outcome,
+        note,
+        value,
     }
 }
 

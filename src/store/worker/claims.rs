@@ -9,10 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use tokio::sync::Notify;
 
-use super::MAX_BATCH;
-use super::attempt::{Attempted, Runnable};
+use super::attempt::Runnable;
+use super::{MAX_BATCH, MAX_BATCH_AND_BYTES};
 use crate::job::AttemptHandle;
-use crate::store::model::{Job, Timing, Undo};
+use crate::schedule::Exit;
+use crate::store::batch_len;
+use crate::store::model::{Claim, Ending, Job, Timing, Undo};
 use crate::sync::Mutex;
 
 /// The most claims held at once, which bounds a worker on a scheduler with no limit.
@@ -24,16 +26,23 @@ pub(super) type ClaimKey = (i64, i64);
 
 /// A job as it was claimed, with the claim's run begun.
 pub(super) struct Claimed {
-    pub(super) key: ClaimKey,
     pub(super) job: Job,
+    /// It has been taken out of the job, which is written without it.
+    pub(super) claim: Claim,
     /// `None` if it cannot be read.
     pub(super) timing: Option<Timing>,
     pub(super) undo: Undo,
 }
 
+impl Claimed {
+    pub(super) fn key(&self) -> ClaimKey {
+        (self.job.key, self.claim.id)
+    }
+}
+
 /// How a claim has ended.
 pub(super) enum End {
-    Attempted(Attempted),
+    Attempted(Ending, Exit),
     /// It had nothing to run, or was given up before its attempt started.
     Unstarted,
     /// The job may be what kills workers, and this worker has one such job already.
@@ -104,12 +113,10 @@ impl Claims {
 
     /// How many more may be added. None if results pile up, since the database is then behind.
     pub(super) fn capacity(&self) -> usize {
-        let is_behind = self.ended.lock().len() > 2 * MAX_BATCH;
-        if is_behind {
-            0
-        } else {
-            MAX_HELD.saturating_sub(self.held.lock().len())
+        if self.ended.lock().len() > 2 * MAX_BATCH {
+            return 0;
         }
+        MAX_HELD.saturating_sub(self.held.lock().len())
     }
 
     pub(super) fn waiting(&self) -> usize {
@@ -131,23 +138,21 @@ impl Claims {
 
     /// Holds a claim, and gives it to the scheduler unless it `is_delayed`.
     pub(super) fn add(&self, runnable: Runnable, is_delayed: bool) {
-        let (key, job) = (runnable.claimed.key, &runnable.claimed.job);
+        let (key, job) = (runnable.claimed.key(), &runnable.claimed.job);
         let (job_id, is_suspect) = (job.id, job.is_suspect());
         self.suspects.fetch_add(is_suspect.into(), SeqCst);
         // The lock is held until the claim is in the map, since its attempt may end at once.
-        let mut held = self.held.lock();
+        let mut all = self.held.lock();
         let state = match is_delayed {
             true => HeldState::Delayed(Box::new(runnable)),
             false => self.spawn(runnable),
         };
-        held.insert(
-            key,
-            Held {
-                job_id,
-                is_suspect,
-                state,
-            },
-        );
+        let held = Held {
+            job_id,
+            is_suspect,
+            state,
+        };
+        all.insert(key, held);
         self.has_added.notify_one();
     }
 
@@ -158,7 +163,7 @@ impl Claims {
             is_suspect: false,
             state: HeldState::Ended,
         };
-        self.held.lock().insert(claimed.key, held);
+        self.held.lock().insert(claimed.key(), held);
         self.on_end(claimed, end, is_prompt);
     }
 
@@ -191,13 +196,14 @@ impl Claims {
         self.has_room.notify_one();
     }
 
-    /// Takes the first claims that have ended, for as long as `has_room` for each.
-    pub(super) fn take_ended(
-        &self,
-        mut has_room: impl FnMut(&End) -> bool,
-    ) -> Vec<(Box<Claimed>, End)> {
+    /// Takes a batch of the claims that have ended.
+    pub(super) fn take_ended(&self) -> Vec<(Box<Claimed>, End)> {
         let mut ended = self.ended.lock();
-        let count = ended.iter().take_while(|(_, end)| has_room(end)).count();
+        let sizes = ended.iter().map(|(_, end)| match end {
+            End::Attempted(ending, _) => ending.value.as_ref().map_or(0, String::len),
+            _ => 0,
+        });
+        let count = batch_len(sizes, MAX_BATCH_AND_BYTES);
         ended.drain(..count).collect()
     }
 
@@ -206,8 +212,8 @@ impl Claims {
         let mut held = self.held.lock();
         let released = Vec::from_iter(keys.iter().filter_map(|key| held.remove(key)));
         drop(held);
-        self.suspects
-            .fetch_sub(released.iter().filter(|it| it.is_suspect).count(), SeqCst);
+        let suspects = released.iter().filter(|it| it.is_suspect).count();
+        self.suspects.fetch_sub(suspects, SeqCst);
         self.has_written.notify_one();
         self.has_room.notify_one();
     }
@@ -225,21 +231,16 @@ impl Claims {
 
     /// Hands back the claims that have not started, and drops the others at their next `.await`.
     pub(super) fn abort_all(&self) {
-        self.take_handles(None)
-            .iter()
-            .for_each(AttemptHandle::abort);
+        let handles = self.take_handles(None);
+        handles.iter().for_each(AttemptHandle::abort);
     }
 
     pub(super) fn follow_edit(&self, key: ClaimKey, edit: EditSeen) {
-        let is_replaced = self
-            .held
-            .lock()
-            .get(&key)
-            .is_some_and(|held| held.job_id != edit.job_id);
+        let job_id = self.held.lock().get(&key).map(|held| held.job_id);
         for handle in self.take_handles(Some(&[key])) {
             if edit.is_aborting {
                 handle.abort();
-            } else if edit.is_removed || is_replaced {
+            } else if edit.is_removed || job_id != Some(edit.job_id) {
                 handle.stop();
             } else {
                 // If it has not started, it is claimed anew as it is now.
@@ -265,7 +266,7 @@ impl Claims {
         match keys {
             Some(keys) => keys
                 .iter()
-                .for_each(|key| held.get_mut(key).into_iter().for_each(&mut visit)),
+                .for_each(|key| _ = held.get_mut(key).map(&mut visit)),
             None => held.values_mut().for_each(visit),
         }
         drop(held);

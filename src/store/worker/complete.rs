@@ -4,58 +4,46 @@
 //! remembers, and written with no read first. The write is refused for a row that has been edited or
 //! is locked, and those few are then locked, read and worked out again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::attempt::Attempted;
-use super::backoff::Backoff;
+use super::access::{Access, Duty};
 use super::claims::{ClaimKey, Claimed, End};
-use super::handler::storable;
-use super::health::Duty;
-use super::lease::Moment;
-use super::{Context, MAX_BATCH, MAX_BATCH_BYTES};
-use crate::schedule::{Exit, Next};
+use super::{Context, MAX_BATCH};
+use crate::Event;
+use crate::schedule::Next;
 use crate::store::backend::queue::{self, Completion};
 use crate::store::backend::{Begin, Session};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
-use crate::store::model::{Ending, HistoryEntry, Job, Timing, Undo, count};
+use crate::store::model::{HistoryEntry, Job, count};
 use crate::store::tables::{self, Change, Stored};
-use crate::{Event, Outcome};
 
 /// How long a result waits before its locked row is tried again.
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 
-/// A claim that has ended, and what that makes of its job if nobody has edited it.
-struct Settled {
+/// A claim that has ended, and what that makes of its job.
+struct Ended {
     /// Its job is as it is to be written.
     claimed: Box<Claimed>,
-    /// The group in which the claim frees a place.
-    group: String,
-    verdict: Verdict,
+    end: End,
     entry: Option<HistoryEntry>,
-    event: Option<Event>,
-}
-
-/// What is to be done to a job at the end of its claim.
-enum Verdict {
-    End(Ending, Exit),
-    HandBack,
-    Scatter(Duration),
-    Park(String),
+    /// Set if a retry follows, after this delay.
+    retry_in: Option<Duration>,
 }
 
 /// Ends once the claims are closed and none is left. Returns whether every result was written.
 pub(super) async fn run(context: Arc<Context>) -> bool {
-    let (claims, mut backoff) = (&context.claims, Backoff::new(&context, Duty::Complete));
+    let (claims, mut access) = (&context.claims, Access::new(&context, Duty::Complete));
     let (mut batch, mut locked) = (Vec::new(), Vec::new());
     let (mut retry_at, mut failing_since, mut is_all_recorded) = (Instant::now(), None, true);
     while !(claims.is_closed() && claims.is_empty()) {
         if batch.is_empty() {
-            batch = take_ended(&context);
+            let (ended, now) = (claims.take_ended(), context.database().now());
+            batch.extend(ended.into_iter().map(|it| Ended::new(it, &context, now)));
         }
         if !locked.is_empty() && retry_at <= Instant::now() {
             batch.append(&mut locked);
@@ -67,40 +55,34 @@ pub(super) async fn run(context: Arc<Context>) -> bool {
             }
             continue;
         }
-        let size = batch.len().min(backoff.batch_size(MAX_BATCH));
-        match write(&context, &mut batch[..size], backoff.limit(Begin::WRITE)).await {
-            Ok(waiting) => {
-                backoff.on_success();
+        let size = batch.len().min(access.batch_size(MAX_BATCH));
+        match write(&context, &access, &mut batch[..size]).await {
+            Ok(refused) => {
+                access.on_success();
                 failing_since = None;
-                let (waiting, done) = batch
-                    .drain(..size)
-                    .partition(|it| waiting.contains(&it.claimed.key));
                 if locked.is_empty() {
                     retry_at = Instant::now() + LOCK_RETRY;
                 }
-                locked.extend::<Vec<_>>(waiting);
-                release(&context, done);
+                let mut written = Vec::from_iter(batch.drain(..size));
+                locked.extend(written.extract_if(.., |it| refused.contains(&it.claimed.key())));
+                written.iter().for_each(|it| it.report_retry(&context));
+                release(&context, written);
             }
             Err(error) => {
                 // A worker that is shutting down cannot wait for ever on a database that is down.
                 // It does wait for another client's lock, for as long as its lease is safe.
-                let has_failed_long =
-                    failing_since.get_or_insert_with(Instant::now).elapsed() > context.setup.lease;
-                let has_lease = context
-                    .leases
-                    .current()
-                    .is_good(Moment::now(context.database()));
-                if claims.is_closed() && (!has_lease || (has_failed_long && !error.is_timeout())) {
+                let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
+                let is_hopeless = failing_for > context.setup.lease && !error.is_timeout();
+                if claims.is_closed() && (is_hopeless || !context.has_good_lease()) {
                     let runs = batch.len();
                     tracing::error!(
                         runs,
                         "stopping with stored runs unrecorded; they will be repeated"
                     );
-                    batch.iter_mut().for_each(|settled| settled.event = None);
                     release(&context, std::mem::take(&mut batch));
                     is_all_recorded = false;
                 } else {
-                    sleep(backoff.on_failure(&error)).await;
+                    sleep(access.on_failure(&error)).await;
                 }
             }
         }
@@ -108,158 +90,108 @@ pub(super) async fn run(context: Arc<Context>) -> bool {
     is_all_recorded
 }
 
-/// Takes a batch of the claims that have ended, and works out what becomes of each job.
-fn take_ended(context: &Context) -> Vec<Settled> {
-    let (mut jobs, mut bytes) = (0, 0);
-    let ended = context.claims.take_ended(|end| {
-        let has_room = jobs < MAX_BATCH && bytes < MAX_BATCH_BYTES;
-        jobs += 1;
-        if let End::Attempted(Attempted {
-            value: Some(Ok(json)),
-            ..
-        }) = end
-        {
-            bytes += json.len();
-        }
-        has_room
-    });
-    let (instant, now) = (Instant::now(), context.database().now());
-    let settle = |(mut claimed, end): (Box<Claimed>, End)| {
-        let Claimed {
-            job, timing, undo, ..
-        } = &mut *claimed;
-        let claim = job.claim.take().expect("it is claimed");
-        let verdict = match end {
-            End::Attempted(attempted) => {
-                let on_store_clock = |time| now.before(instant - time).max(claim.at);
-                let exit = attempted.exit;
-                Verdict::End(ending(attempted, on_store_clock), exit)
-            }
-            End::Unstarted => Verdict::HandBack,
-            End::PutOff => Verdict::Scatter(context.setup.lease),
-            End::Unreadable(problem) => Verdict::Park(problem),
-        };
-        let (entry, event) = verdict.apply(job, timing.as_ref(), undo, now);
-        let group = claim.group;
-        Settled {
+impl Ended {
+    fn new((claimed, end): (Box<Claimed>, End), context: &Context, now: Micros) -> Ended {
+        let mut ended = Ended {
             claimed,
-            group,
-            verdict,
-            entry,
-            event,
-        }
-    };
-    ended.into_iter().map(settle).collect()
-}
-
-fn ending(attempted: Attempted, on_store_clock: impl Fn(Instant) -> Micros) -> Ending {
-    let outcome = match attempted.outcome {
-        Outcome::Failed(error) => Outcome::Failed(storable(&error).into()),
-        Outcome::Panicked(panic) => Outcome::Panicked(storable(&panic).into()),
-        outcome => outcome,
-    };
-    let (value, note) = match (&outcome, attempted.value) {
-        (Outcome::Succeeded, Some(Ok(json))) => (Some(json), None),
-        (Outcome::Succeeded, Some(Err(why))) => (None, Some(storable(&why))),
-        (Outcome::TimedOut, _) => (None, Some("it timed out".to_owned())),
-        _ => (None, None),
-    };
-    Ending {
-        started_at: on_store_clock(attempted.started),
-        ended_at: on_store_clock(attempted.ended),
-        outcome,
-        note,
-        value,
+            end,
+            entry: None,
+            retry_in: None,
+        };
+        ended.apply(context, now);
+        ended
     }
-}
 
-impl Verdict {
-    /// Ends the claim on `job`. Returns the entry for its history, and the event to report.
-    fn apply(
-        &self,
-        job: &mut Job,
-        timing: Option<&Timing>,
-        undo: &Undo,
-        now: Micros,
-    ) -> (Option<HistoryEntry>, Option<Event>) {
-        if let (Verdict::End(ending, exit), Some(timing)) = (self, timing) {
+    /// Makes the change to the job, and works out the entry for its history.
+    fn apply(&mut self, context: &Context, now: Micros) {
+        let claimed = &mut *self.claimed;
+        let (job, timing, undo) = (&mut claimed.job, claimed.timing.as_ref(), &claimed.undo);
+        if let (End::Attempted(ending, exit), Some(timing)) = (&self.end, timing) {
             job.absorb_run_now(undo, Some(ending.started_at));
             let (entry, next) = job.end(timing, ending.clone(), *exit);
-            let Next::Retry(delay) = next else {
-                return (entry, None);
-            };
-            let event = Event::Retrying {
-                name: Some(job.name.as_str().into()),
-                run: count(job.progress.runs),
-                attempt: job.next_attempt(),
-                delay,
-                group: job.group().map(Into::into),
-                handler: Some(job.definition.handler.as_str().into()),
-            };
-            return (entry, Some(event));
+            self.entry = entry;
+            self.retry_in = next.delay().filter(|_| matches!(next, Next::Retry(_)));
+            return;
         }
-        let entry = job.hand_back(timing, undo, now);
-        match self {
-            Verdict::Scatter(within) => job.scatter(*within, now),
-            Verdict::Park(problem) => job.park(problem.clone(), now),
-            Verdict::End(..) | Verdict::HandBack => {}
+        (self.entry, self.retry_in) = (job.hand_back(timing, undo, now), None);
+        match &self.end {
+            End::PutOff => job.scatter(context.setup.lease, now),
+            End::Unreadable(problem) => job.park(problem.clone(), now),
+            End::Attempted(..) | End::Unstarted => {}
         }
-        (entry, None)
+    }
+
+    /// Does that again for the job as it is in the database by now. Returns the entry.
+    fn apply_anew(
+        &mut self,
+        context: &Context,
+        stored: &mut Stored,
+        now: Micros,
+    ) -> Option<HistoryEntry> {
+        // A new job of the same name has only waited for this run.
+        if stored.job.id != self.claimed.job.id {
+            stored.job.release();
+            self.retry_in = None;
+            return None;
+        }
+        // A job that was edited may be readable by now, or no longer have the run in question.
+        let is_edited = stored.revision != Some(self.claimed.claim.id);
+        if is_edited && matches!(self.end, End::PutOff | End::Unreadable(_)) {
+            self.end = End::Unstarted;
+        }
+        // A later release may have given the job options that this one cannot read. The attempt is
+        // then recorded under those that it began with, or it would be repeated.
+        self.claimed.timing = stored.job.timing().ok().or(self.claimed.timing.take());
+        self.claimed.job.clone_from(&stored.job);
+        self.apply(context, now);
+        stored.job.clone_from(&self.claimed.job);
+        self.entry.clone()
+    }
+
+    fn report_retry(&self, context: &Context) {
+        let (job, Some(delay)) = (&self.claimed.job, self.retry_in) else {
+            return;
+        };
+        context.setup.scheduler.observers().report(Event::Retrying {
+            name: Some(job.name.as_str().into()),
+            run: count(job.progress.runs),
+            attempt: job.next_attempt(),
+            delay,
+            group: job.group().map(Into::into),
+            handler: Some(job.definition.handler.as_str().into()),
+        });
     }
 }
 
 /// Writes the results, and returns the claims whose rows another client has locked.
-async fn write(context: &Context, batch: &mut [Settled], begin: Begin) -> Result<Vec<ClaimKey>> {
-    let database = &context.complete_database;
-    let completions = Vec::from_iter(batch.iter().map(|settled| Completion {
-        job: &settled.claimed.job,
+async fn write(
+    context: &Context,
+    access: &Access<'_>,
+    batch: &mut [Ended],
+) -> Result<HashSet<ClaimKey>> {
+    let completions = Vec::from_iter(batch.iter().map(|ended| Completion {
+        job: &ended.claimed.job,
         // A claim gives the row its own id as the revision.
-        revision: settled.claimed.key.1,
-        group: &settled.group,
-        entry: settled.entry.as_ref(),
+        revision: ended.claimed.claim.id,
+        group: &ended.claimed.claim.group,
+        entry: ended.entry.as_ref(),
     }));
-    let mut session = database.begin(begin.autocommit()).await?;
-    let mut refused =
+    let mut session = access.begin(Begin::WRITE_ONCE).await?;
+    let refused =
         queue::complete(&mut session, &completions, context.setup.keep_runs, false).await?;
     session.commit().await?;
     if refused.is_empty() {
-        return Ok(Vec::new());
+        return Ok(HashSet::new());
     }
 
-    refused.sort_unstable();
-    let is_refused = |(place, _): &(usize, _)| refused.binary_search(place).is_ok();
-    let refused = batch.iter_mut().enumerate().filter(is_refused);
-    let mut refused =
-        HashMap::<_, _>::from_iter(refused.map(|(_, settled)| (settled.claimed.key, settled)));
-    let keys = Vec::from_iter(refused.keys().copied());
-    let mut session = database.begin(begin).await?;
-    let locked = end_claims(context, &mut session, &keys, |key, stored, now| {
-        let settled = refused.get_mut(&key).expect("it is one of those asked for");
-        let (
-            job,
-            Claimed {
-                job: claimed, undo, ..
-            },
-        ) = (&mut stored.job, &*settled.claimed);
-        // A new job of the same name has only waited for this run.
-        if job.id != claimed.id {
-            job.release();
-            settled.event = None;
-            return None;
-        }
-        // A job that was edited may be readable by now, or no longer have the run in question.
-        let is_edited = stored.revision != Some(key.1);
-        let verdict = match &settled.verdict {
-            Verdict::Park(_) | Verdict::Scatter(_) if is_edited => &Verdict::HandBack,
-            verdict => verdict,
-        };
-        let (entry, event) = verdict.apply(job, job.timing().ok().as_ref(), undo, now);
-        settled.event = event;
-        entry
-    });
-    let locked = locked.await?;
-    session.commit().await?;
-    Ok(locked)
+    let places =
+        HashMap::<_, _>::from_iter(refused.iter().map(|&at| (batch[at].claimed.key(), at)));
+    let claims = Vec::from_iter(places.keys().copied());
+    let apply_anew =
+        |claim, stored: &mut Stored, now| batch[places[&claim]].apply_anew(context, stored, now);
+    let mut session = access.begin(Begin::WRITE).await?;
+    let locked = end_claims(context, &mut session, &claims, apply_anew).await?;
+    session.commit().await.map(|()| locked)
 }
 
 /// Locks and reads the jobs of these claims, lets `end` end each claim, and writes the jobs. `end`
@@ -271,11 +203,9 @@ pub(super) async fn end_claims(
     session: &mut Session<'_>,
     claims: &[ClaimKey],
     mut end: impl FnMut(ClaimKey, &mut Stored, Micros) -> Option<HistoryEntry>,
-) -> Result<Vec<ClaimKey>> {
-    let claim_on = |stored: &Stored| {
-        let key = (stored.job.key, stored.job.claim.as_ref()?.id);
-        claims.contains(&key).then_some(key)
-    };
+) -> Result<HashSet<ClaimKey>> {
+    let claim_on =
+        |job: &Job| Some((job.key, job.claim.as_ref()?.id)).filter(|it| claims.contains(it));
     let mut keys = Vec::from_iter(claims.iter().map(|&(key, _)| key));
     let jobs = tables::try_lock(session, &keys).await?;
     keys.retain(|&key| jobs.iter().all(|stored| stored.job.key != key));
@@ -283,17 +213,13 @@ pub(super) async fn end_claims(
 
     let (mut ended, mut removed, now) = (Vec::new(), Vec::new(), session.now());
     for mut stored in jobs {
-        let (Some(key), Some(claim)) = (claim_on(&stored), stored.job.claim.clone()) else {
-            continue;
-        };
-        if stored.job.removed {
-            removed.push(stored);
-        } else {
-            let entry = end(key, &mut stored, now);
-            ended.push((stored, claim.group, entry));
+        match claim_on(&stored.job).zip(stored.job.claim.clone()) {
+            None => {}
+            Some(_) if stored.job.removed => removed.push(stored),
+            Some((key, claim)) => ended.push((end(key, &mut stored, now), stored, claim.group)),
         }
     }
-    let completions = Vec::from_iter(ended.iter().map(|(stored, group, entry)| Completion {
+    let completions = Vec::from_iter(ended.iter().map(|(entry, stored, group)| Completion {
         job: &stored.job,
         revision: stored.revision.unwrap_or_default(),
         group,
@@ -304,19 +230,16 @@ pub(super) async fn end_claims(
     let mut deletions = Vec::from_iter(removed.iter().map(Change::of));
     deletions.iter_mut().for_each(|change| change.new.release());
     tables::save(session, &deletions).await?;
-    Ok(locked.iter().filter_map(claim_on).collect())
+    Ok(locked.iter().filter_map(|it| claim_on(&it.job)).collect())
 }
 
-fn release(context: &Context, batch: Vec<Settled>) {
-    let keys = Vec::from_iter(batch.iter().map(|settled| settled.claimed.key));
+fn release(context: &Context, batch: Vec<Ended>) {
     // These jobs may be due, and this worker is not about to claim them again.
-    let is_handed_back = |settled: &Settled| matches!(settled.verdict, Verdict::HandBack);
+    let is_handed_back = |ended: &Ended| matches!(ended.end, End::Unstarted);
     if context.is_stopping() || batch.iter().any(is_handed_back) {
         context.database().wake();
     }
-    for event in batch.into_iter().filter_map(|settled| settled.event) {
-        context.setup.scheduler.observers().report(event);
-    }
+    let keys = Vec::from_iter(batch.iter().map(|ended| ended.claimed.key()));
     context.monitor.count_claims(0, keys.len());
     context.claims.release(&keys);
 }

@@ -15,10 +15,8 @@ const PERIOD: Duration = Duration::from_secs(5);
 
 /// Counts the worker among the healthy or the unhealthy, until it has shut down.
 fn watch_health(context: &Context) {
-    let (monitor, is_time_paused) = (
-        Arc::downgrade(&context.monitor),
-        context.database().has_virtual_clock(),
-    );
+    let monitor = Arc::downgrade(&context.monitor);
+    let is_time_paused = context.database().has_virtual_clock();
     let stop = context.stop.clone();
     watch(move |totals| {
         let health = monitor.upgrade()?.health(is_time_paused);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::access::Duty;
 use crate::sync::Mutex;
 
 /// A worker that has not reached its database for this long, and has met no error, has stalled.
@@ -38,17 +39,6 @@ impl Health {
     pub fn is_healthy(&self) -> bool {
         self.is_running && self.error.is_none()
     }
-}
-
-/// The things that a worker does at the database. Each can fail while the others succeed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Duty {
-    Renew,
-    Watch,
-    Claim,
-    Complete,
-    Rescue,
-    Upkeep,
 }
 
 /// The worker's loops write this, and [`Worker`](super::Worker) reads it.
@@ -108,10 +98,8 @@ impl Monitor {
         if earlier.is_some_and(|earlier| claimed < earlier.last) {
             return;
         }
-        let (count, last) = (
-            earlier.map_or(1, |it| it.count.saturating_add(1)),
-            Instant::now(),
-        );
+        let count = earlier.map_or(1, |it| it.count.saturating_add(1));
+        let last = Instant::now();
         status.in_vain = Some(InVain { count, last, why });
         drop(status);
         if count == CLAIMS_IN_VAIN {
@@ -143,18 +131,12 @@ impl Monitor {
         let in_vain = in_vain.filter(|it| it.count >= CLAIMS_IN_VAIN && it.last.elapsed() < STALL);
         let is_stalled = status.is_running && since_contact > STALL && !is_time_paused;
         let stall = "the worker has stalled; are all of the runtime's threads blocked?";
-        let error = (status
-            .fatal
-            .as_ref()
-            .or(status.errors.values().next())
-            .cloned())
-        .or_else(|| {
-            Some(format!(
-                "it keeps claiming jobs, and starts none: {}",
-                in_vain?.why
-            ))
-        })
-        .or_else(|| is_stalled.then(|| stall.to_owned()));
+        let keeps_claiming =
+            |it: &InVain| format!("it keeps claiming jobs, and starts none: {}", it.why);
+        let failure = status.fatal.as_ref().or(status.errors.values().next());
+        let error = (failure.cloned())
+            .or_else(|| in_vain.map(keeps_claiming))
+            .or_else(|| is_stalled.then(|| stall.to_owned()));
         Health {
             is_running: status.is_running,
             error,

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::backoff::Backoff;
+use super::access::{Access, Duty};
 use super::claims::EditSeen;
 use super::handler::storable;
-use super::health::Duty;
+
 use super::lease::Moment;
 use super::{Context, DAY};
 use crate::store::backend::{Begin, Session};
@@ -27,8 +27,6 @@ pub(super) const MAX_GRACE: Duration = Duration::from_secs(5);
 
 /// The lease of a worker that rests on paused time.
 const FOR_EVER: Duration = DAY.saturating_mul(365 * 100);
-
-const SIGN_OFF_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Heartbeat<'a> {
     context: &'a Context,
@@ -50,7 +48,8 @@ impl<'a> Heartbeat<'a> {
 
     /// Takes the worker's first lease.
     pub(super) async fn register(&self) -> Result<()> {
-        self.renew(Begin::WRITE, self.context.setup.lease).await
+        let access = Access::new(self.context, Duty::Renew);
+        self.renew(&access, self.context.setup.lease).await
     }
 
     /// Never ends.
@@ -59,29 +58,24 @@ impl<'a> Heartbeat<'a> {
     }
 
     async fn keep_renewing(&self) {
-        let Context {
-            setup,
-            claims,
-            leases,
-            ..
-        } = self.context;
-        let (mut backoff, mut is_resting) = (Backoff::new(self.context, Duty::Renew), false);
+        let (context, lease) = (self.context, self.context.setup.lease);
+        let (mut access, mut is_resting) = (Access::new(context, Duty::Renew), false);
         loop {
             tokio::select! {
-                () = leases.renew_now.notified() => {}
-                () = sleep(setup.lease / 4), if !is_resting => {}
-                () = claims.wait_for_any(), if is_resting => {}
+                () = context.leases.renew_now.notified() => {}
+                () = sleep(lease / 4), if !is_resting => {}
+                () = context.claims.wait_for_any(), if is_resting => {}
             }
             // A virtual month must not take a third of a million renewals. So on paused time a worker
             // that holds nothing takes a lease with no end, and shortens it at its next claim.
-            is_resting = self.context.database().has_virtual_clock() && claims.is_empty();
-            let length = if is_resting { FOR_EVER } else { setup.lease };
-            let mut result = self.renew(backoff.limit(Begin::WRITE), length).await;
+            is_resting = context.database().has_virtual_clock() && context.claims.is_empty();
+            let length = if is_resting { FOR_EVER } else { lease };
+            let mut result = self.renew(&access, length).await;
             while let Err(error) = result {
-                let wait = backoff.on_failure(&error);
+                let wait = access.on_failure(&error);
                 let try_again = async {
                     sleep(wait).await;
-                    self.renew(backoff.limit(Begin::WRITE), length).await
+                    self.renew(&access, length).await
                 };
                 result = tokio::select! {
                     biased;
@@ -89,21 +83,16 @@ impl<'a> Heartbeat<'a> {
                     result = try_again => result,
                 };
             }
-            backoff.on_success();
+            access.on_success();
         }
     }
 
     /// While renewals fail, drops the worker's runs as soon as reads cannot keep the lease either.
     async fn give_up_at_the_end(&self) -> std::convert::Infallible {
-        let lease = self.context.leases.current();
-        while !lease.is_lost() {
-            if !lease.is_good(Moment::now(self.context.database()))
-                && !self.reads_no_mark.load(Relaxed)
-            {
-                self.lose("it could not be renewed");
-            }
+        while self.context.has_good_lease() || self.reads_no_mark.load(Relaxed) {
             sleep(self.watch_interval() / 2).await;
         }
+        self.lose("it could not be renewed");
         std::future::pending().await
     }
 
@@ -119,23 +108,17 @@ impl<'a> Heartbeat<'a> {
 
     /// Extends the lease to `length` from now. If its row is gone, the worker takes a new identity,
     /// since others are freeing every claim that has the old one.
-    async fn renew(&self, begin: Begin, length: Duration) -> Result<()> {
+    async fn renew(&self, access: &Access<'_>, length: Duration) -> Result<()> {
         let sql = "UPDATE tickwheel.leases
                    SET seen_at = $2, alive_until = $3, is_suspected = false, takeover_at = NULL
                    WHERE worker = $1";
-        let Context {
-            heartbeat_database: database,
-            leases,
-            ..
-        } = self.context;
-        let mut session = database.begin(begin.autocommit()).await?;
+        let (database, leases) = (self.context.database(), &self.context.leases);
+        let mut session = access.begin(Begin::WRITE_ONCE).await?;
         session.read_clock().await?;
         let (lease, asked, now) = (leases.current(), Moment::now(database), session.now());
         let mut worker = lease.worker;
-        let renewed = session
-            .run(sql, &[worker.into(), now.into(), (now + length).into()])
-            .await?;
-        if renewed.changed == 0 {
+        let values = [worker.into(), now.into(), (now + length).into()];
+        if session.run(sql, &values).await?.changed == 0 {
             self.lose("another worker has taken it over");
             worker = random();
             self.insert(&mut session, worker, now, now + length).await?;
@@ -183,78 +166,66 @@ impl<'a> Heartbeat<'a> {
     }
 
     async fn keep_watching(&self) {
-        let mut backoff = Backoff::new(self.context, Duty::Watch);
+        let mut access = Access::new(self.context, Duty::Watch);
         let mut poller = self.context.database().poller(self.watch_interval());
         loop {
             poller.tick().await;
-            while let Err(error) = self.watch(backoff.limit(Begin::READ)).await {
+            while let Err(error) = self.watch(&access).await {
                 self.reads_no_mark.store(false, Relaxed);
-                sleep(backoff.on_failure(&error)).await;
+                sleep(access.on_failure(&error)).await;
             }
-            backoff.on_success();
+            access.on_success();
         }
     }
 
-    async fn watch(&self, begin: Begin) -> Result<()> {
-        let own_lease = "SELECT is_suspected FROM tickwheel.leases WHERE worker = $1";
+    async fn watch(&self, access: &Access<'_>) -> Result<()> {
+        let sql = "SELECT is_suspected FROM tickwheel.leases WHERE worker = $1";
+        let (database, leases) = (self.context.database(), &self.context.leases);
+        let mut session = access.begin(Begin::READ_ONCE).await?;
+        session.read_clock().await?;
+        let (lease, asked) = (leases.current(), Moment::now(database));
+        let is_suspected = session.run(sql, &[lease.worker.into()]).await?.first()?;
+        let has_no_mark = is_suspected == Some(false);
+        self.reads_no_mark.store(has_no_mark, Relaxed);
+        let safe_until = asked + self.grace / 10 * 9;
+        if !has_no_mark {
+            // The renewal clears the mark, or finds the row gone.
+            leases.renew_now.notify_one();
+        } else if !lease.is_good(safe_until) {
+            lease.set_good_until(safe_until);
+        }
+        if !self.context.claims.is_empty() {
+            self.follow_edits(&mut session, lease.worker).await?;
+        }
+        session.commit().await
+    }
+
+    async fn follow_edits(&self, session: &mut Session<'_>, worker: i64) -> Result<()> {
         // An edit of a claimed job puts its row into this small index.
-        let edited = "
+        let sql = "
             SELECT queue.key, claim, job.id, job.removed, aborting
             FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_edited
             CROSS JOIN tickwheel.definitions AS job INDEXED BY tickwheel.definitions_key
                 ON (job.key = queue.key)
             WHERE is_edited AND worker = $1";
-        let Context {
-            heartbeat_database: database,
-            claims,
-            leases,
-            ..
-        } = self.context;
-        let mut session = database.begin(begin.autocommit()).await?;
-        session.read_clock().await?;
-        let (lease, asked) = (leases.current(), Moment::now(database));
-        let is_suspected = session
-            .run(own_lease, &[lease.worker.into()])
-            .await?
-            .first()?;
-        self.reads_no_mark
-            .store(is_suspected == Some(false), Relaxed);
-        if is_suspected != Some(false) {
-            // The renewal clears the mark, or finds the row gone.
-            leases.renew_now.notify_one();
-        } else if !lease.is_good(asked + self.grace / 10 * 9) {
-            lease.set_good_until(asked + self.grace / 10 * 9);
-        }
-        if !claims.is_empty() {
-            session
-                .run(edited, &[lease.worker.into()])
-                .await?
-                .read::<(), ()>(|row| {
-                    let claim = (row.take()?, row.take()?);
-                    let edit = EditSeen {
-                        job_id: row.take()?,
-                        is_removed: row.take()?,
-                        is_aborting: row.take()?,
-                    };
-                    claims.follow_edit(claim, edit);
-                    Ok(())
-                })?;
-        }
-        session.commit().await
+        session.run(sql, &[worker.into()]).await?.for_each(|row| {
+            let claim = (row.take()?, row.take()?);
+            let edit = EditSeen {
+                job_id: row.take()?,
+                is_removed: row.take()?,
+                is_aborting: row.take()?,
+            };
+            self.context.claims.follow_edit(claim, edit);
+            Ok(())
+        })
     }
 
     /// Gives the lease up, once the worker holds nothing.
     pub(super) async fn sign_off(&self) -> Result<()> {
-        let begin = Begin::WRITE.time_limit(SIGN_OFF_LIMIT).autocommit();
-        let mut session = self.context.heartbeat_database.begin(begin).await?;
-        let worker = self.context.leases.current().worker;
-        session
-            .run(
-                "DELETE FROM tickwheel.leases WHERE worker = $1",
-                &[worker.into()],
-            )
-            .await?;
-        session.commit().await
+        let sql = "DELETE FROM tickwheel.leases WHERE worker = $1";
+        let values = [self.context.leases.current().worker.into()];
+        let access = Access::new(self.context, Duty::Renew);
+        access.run(Begin::WRITE_ONCE, sql, &values).await.map(drop)
     }
 }
 

@@ -46,7 +46,8 @@ pub(super) type Hook = Arc<dyn Fn(Call) -> Call + Send + Sync>;
 impl Setup {
     /// The call of a handler inside the hooks, or why its arguments cannot be decoded.
     pub(super) fn bind(&self, handler: &str, args: &str) -> Result<Call, String> {
-        let call = self.handlers[handler].bind(args)?;
+        let missing = "this worker does not have its handler";
+        let call = self.handlers.get(handler).ok_or(missing)?.bind(args)?;
         Ok(self.hooks.iter().rfold(call, |inner, hook| hook(inner)))
     }
 }

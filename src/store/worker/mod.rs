@@ -9,8 +9,8 @@
 //! They meet in `claims`, the jobs that the worker holds. Two chores run beside them: `rescue` frees
 //! the jobs of workers that have died, and `upkeep` prunes. `task` starts and stops them all.
 
+mod access;
 mod attempt;
-mod backoff;
 mod claim;
 mod claims;
 mod complete;
@@ -46,7 +46,7 @@ use claims::Claims;
 use handler::Handler;
 use health::Monitor;
 use hook::Hook;
-use lease::Leases;
+use lease::{Leases, Moment};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -55,7 +55,7 @@ const LEASES: (Duration, Duration) = (Duration::from_millis(100), DAY);
 
 /// The most jobs that one statement claims or completes, and about the most bytes.
 const MAX_BATCH: usize = 1024;
-const MAX_BATCH_BYTES: usize = 8 << 20;
+const MAX_BATCH_AND_BYTES: (usize, usize) = (MAX_BATCH, 8 << 20);
 
 tokio::task_local! {
     /// The id of the worker whose handler is being polled.
@@ -82,10 +82,8 @@ struct Context {
     /// Tells this worker from others in the process. The database knows it by its lease.
     id: i64,
     setup: Setup,
-    heartbeat_database: Database,
-    claim_database: Database,
-    /// The chores use this one too.
-    complete_database: Database,
+    /// The database once for each loop. [`access::Access`] picks from these.
+    connections: [Database; 3],
     leases: Leases,
     claims: Claims,
     /// Has the upkeep run at once.
@@ -98,6 +96,11 @@ struct Context {
 impl Context {
     fn is_stopping(&self) -> bool {
         *self.stop.borrow() || !self.setup.scheduler.is_open()
+    }
+
+    /// Whether the worker can be sure, at this moment, that nobody else has its jobs.
+    fn has_good_lease(&self) -> bool {
+        self.leases.current().is_good(Moment::now(self.database()))
     }
 
     /// The store, for its clock and its wake-ups.
@@ -184,14 +187,11 @@ impl WorkerBuilder {
         for name in setup.handlers.keys() {
             check_name("handler", name)?;
         }
-        let [heartbeat_database, claim_database, complete_database] =
-            setup.store.database.for_worker();
+
         let context = Context {
             id: random(),
+            connections: setup.store.database.for_worker(),
             setup,
-            heartbeat_database,
-            claim_database,
-            complete_database,
             leases: Leases::new(),
             claims: Claims::default(),
             upkeep_now: Notify::new(),
@@ -212,9 +212,8 @@ impl WorkerBuilder {
         let Ok(result) = started.await else {
             let _ = worker.ended.clone().changed().await;
             let why = worker.health().error.unwrap_or_default();
-            return Err(StoreError::invalid(format!(
-                "the worker cannot start: {why}"
-            )));
+            let why = format!("the worker cannot start: {why}");
+            return Err(StoreError::invalid(why));
         };
         result.map(|()| worker)
     }
@@ -269,10 +268,10 @@ impl Worker {
     /// Claims nothing more, hands back what has not started, and waits until the runs in progress
     /// have ended and are recorded.
     ///
-    /// The worker keeps its lease meanwhile, and those runs are told through [`Run::stopping`]. One that then returns
-    /// an error is handed back, and any worker repeats it at once. To bound the wait,
-    /// call [`Scheduler::shutdown_timeout`] first: the runs that it aborts are left for the next
-    /// worker. If the database is down, results are given up when the lease ends.
+    /// The worker keeps its lease meanwhile, and those runs are told through [`Run::stopping`]. One
+    /// that then returns an error is handed back, and any worker repeats it at once. To bound the
+    /// wait, call [`Scheduler::shutdown_timeout`] first: the runs that it aborts are left for the
+    /// next worker. If the database is down, results are given up when the lease ends.
     ///
     /// It can be called more than once. In one of the worker's own handlers it begins the shutdown
     /// and returns at once. The shutdown begins at the first poll, and dropping the future ends

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::backoff::Backoff;
+use super::access::{Access, Duty};
 use super::complete::end_claims;
-use super::health::Duty;
+
 use super::{Context, MAX_BATCH};
 use crate::store::backend::{Begin, Reader, queue};
 use crate::store::error::Result;
@@ -42,7 +42,7 @@ enum Step {
 }
 
 impl LeaseRow {
-    fn read(row: &mut Reader<'_>) -> Result<LeaseRow> {
+    fn read(row: &mut Reader) -> Result<LeaseRow> {
         Ok(LeaseRow {
             worker: row.take()?,
             seen_at: row.take()?,
@@ -72,24 +72,22 @@ impl LeaseRow {
 
 /// Never ends.
 pub(super) async fn run(context: &Context) {
-    let mut backoff = Backoff::new(context, Duty::Rescue);
-    let mut poller = context
-        .database()
-        .poller(INTERVAL.min(context.setup.lease / 4));
-    let mut search_at = Instant::now();
+    let mut access = Access::new(context, Duty::Rescue);
+    let interval = INTERVAL.min(context.setup.lease / 4);
+    let (mut poller, mut search_at) = (context.database().poller(interval), Instant::now());
     loop {
-        match pass(context, &backoff, &mut search_at).await {
+        match pass(context, &access, &mut search_at).await {
             Ok(next) => {
-                backoff.on_success();
+                access.on_success();
                 _ = timeout(next.since(context.database().now()), poller.tick()).await;
             }
-            Err(error) => sleep(backoff.on_failure(&error)).await,
+            Err(error) => sleep(access.on_failure(&error)).await,
         }
     }
 }
 
 /// Takes the next step for each lease that is due for one. Returns when to come back.
-async fn pass(context: &Context, backoff: &Backoff<'_>, search_at: &mut Instant) -> Result<Micros> {
+async fn pass(context: &Context, access: &Access<'_>, search_at: &mut Instant) -> Result<Micros> {
     let read = "SELECT worker, seen_at, alive_until, grace_micros, is_suspected, takeover_at
                 FROM tickwheel.leases ORDER BY worker = $1 DESC, seen_at > $2 DESC, alive_until LIMIT 32";
     // Neither write does anything if the lease has been renewed since it was read.
@@ -98,23 +96,15 @@ async fn pass(context: &Context, backoff: &Backoff<'_>, search_at: &mut Instant)
     let delete =
         "DELETE FROM tickwheel.leases WHERE worker = $1 AND seen_at = $2 AND is_suspected = $3";
 
-    let (database, own) = (&context.complete_database, context.leases.current().worker);
-    let mut session = database
-        .begin(backoff.limit(Begin::READ).autocommit())
-        .await?;
-    let found = session
-        .run(read, &[own.into(), (session.now() + WRONG_CLOCK).into()])
-        .await?;
-    session.commit().await?;
+    let (database, own) = (context.database(), context.leases.current().worker);
+    let values = [own.into(), (database.now() + WRONG_CLOCK).into()];
+    let found = access.run(Begin::READ_ONCE, read, &values).await?;
     let (leases, now): (Vec<LeaseRow>, _) = (found.read(LeaseRow::read)?, database.now());
 
     // If this worker's own renewal is overdue too, the cause is likely one that all workers share: a
     // long write, an outage or a step of the clock. The others get their time to recover from it.
-    let is_overdue = |lease: &LeaseRow| !matches!(lease.next_step(now), Step::WaitUntil(_));
-    if leases
-        .first()
-        .is_none_or(|first| first.worker != own || is_overdue(first))
-    {
+    let is_in_time = |lease: &LeaseRow| matches!(lease.next_step(now), Step::WaitUntil(_));
+    if !(leases.first()).is_some_and(|first| first.worker == own && is_in_time(first)) {
         context.leases.renew_now.notify_one();
         return Ok(now + INTERVAL);
     }
@@ -138,15 +128,11 @@ async fn pass(context: &Context, backoff: &Backoff<'_>, search_at: &mut Instant)
             lease.is_suspected.into(),
             deadline.into(),
         ];
-        let mut session = database
-            .begin(backoff.limit(Begin::WRITE).autocommit())
-            .await?;
-        session.run(sql, &values).await?;
-        session.commit().await?;
+        access.run(Begin::WRITE_ONCE, sql, &values).await?;
         next = now;
     }
     if *search_at <= Instant::now() {
-        match free_orphans(context, backoff).await? {
+        match free_orphans(context, access).await? {
             true => next = next.min(now + INTERVAL),
             false => *search_at = Instant::now() + SEARCH_INTERVAL,
         }
@@ -155,28 +141,20 @@ async fn pass(context: &Context, backoff: &Backoff<'_>, search_at: &mut Instant)
 }
 
 /// Ends the claims whose workers have no lease. Returns whether some are left, as their rows are locked.
-async fn free_orphans(context: &Context, backoff: &Backoff<'_>) -> Result<bool> {
-    let database = &context.complete_database;
-    let mut session = database
-        .begin(backoff.limit(Begin::READ).autocommit())
-        .await?;
+async fn free_orphans(context: &Context, access: &Access<'_>) -> Result<bool> {
+    let mut session = access.begin(Begin::READ_ONCE).await?;
     let claims = queue::list_claims(&mut session).await?;
     session.commit().await?;
-    // A worker never has the same identity twice, so a claim with no lease stays so. This worker may
-    // itself have lost a lease, and still have results from it to write.
-    let (orphans, own) = (
-        claims.iter().filter(|claim| claim.lease_until.is_none()),
-        context.claims.keys(),
-    );
-    let orphans = Vec::from_iter(
-        orphans
-            .map(|claim| (claim.key, claim.id))
-            .filter(|claim| !own.contains(claim)),
-    );
+    // A worker never has the same identity twice, so a claim with no lease stays so.
+    let orphans = claims.iter().filter(|claim| claim.lease_until.is_none());
+    let mut orphans = Vec::from_iter(orphans.map(|claim| (claim.key, claim.id)));
+    // This worker may itself have lost a lease, and still have results from it to write.
+    let held = context.claims.keys();
+    orphans.retain(|claim| !held.contains(claim));
 
     let mut has_locked = false;
-    for batch in orphans.chunks(backoff.batch_size(MAX_BATCH)) {
-        let mut session = database.begin(backoff.limit(Begin::WRITE)).await?;
+    for batch in orphans.chunks(access.batch_size(MAX_BATCH)) {
+        let mut session = access.begin(Begin::WRITE).await?;
         let locked = end_claims(context, &mut session, batch, |_, stored, now| {
             let job = &mut stored.job;
             let entry = job.rescue(now);
@@ -189,7 +167,7 @@ async fn free_orphans(context: &Context, backoff: &Backoff<'_>) -> Result<bool> 
         });
         has_locked |= !locked.await?.is_empty();
         session.commit().await?;
-        database.wake();
+        context.database().wake();
     }
     Ok(has_locked)
 }

@@ -25,10 +25,8 @@ pub(super) fn spawn(
         _has_ended: has_ended,
     };
     runtime.spawn(async move {
-        let panic = AssertUnwindSafe(run(&end.context, has_started))
-            .catch_unwind()
-            .await
-            .err();
+        let work = AssertUnwindSafe(run(&end.context, has_started));
+        let panic = work.catch_unwind().await.err();
         end.reason = panic.map(|panic| crate::unwind::message(&panic).to_owned());
         if let Some(panic) = &end.reason {
             tracing::error!(panic, "a stored-job worker has ended in a panic");
@@ -82,18 +80,14 @@ async fn run(context: &Arc<Context>, has_started: oneshot::Sender<Result<()>>) {
         let gauges = super::gauges::publish(context);
         #[cfg(not(feature = "metrics"))]
         let gauges = async {};
-        let listen = context.heartbeat_database.listen();
-        tokio::join!(
-            heartbeat.run(),
-            rescue::run(context),
-            upkeep,
-            listen,
-            gauges
-        );
+        let listen = context.connections[0].listen();
+        let rescue = rescue::run(context);
+        tokio::join!(heartbeat.run(), rescue, upkeep, listen, gauges);
     };
+    let work = async { tokio::join!(claiming, completing, first_upkeep) };
     // The heartbeat and the chores never end. They go on until the last result is written.
     let is_all_recorded = tokio::select! {
-        ((), is_all_recorded, _) = async { tokio::join!(claiming, completing, first_upkeep) } => is_all_recorded,
+        ((), is_all_recorded, _) = work => is_all_recorded,
         () = beside => false,
     };
     // Otherwise the lease runs out by itself, and other workers then take its jobs over.
@@ -107,13 +101,9 @@ async fn run(context: &Arc<Context>, has_started: oneshot::Sender<Result<()>>) {
 async fn own_task<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     let mut task = JoinSet::new();
     task.spawn(work);
-    match task
-        .join_next()
-        .await
-        .map(|end| end.map_err(|error| error.try_into_panic()))
-    {
+    match task.join_next().await {
         Some(Ok(output)) => output,
-        Some(Err(Ok(panic))) => resume_unwind(panic),
+        Some(Err(error)) if error.is_panic() => resume_unwind(error.into_panic()),
         // The runtime is shutting down, and is about to drop this task too.
         _ => std::future::pending().await,
     }

@@ -8,12 +8,11 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::Context;
-use super::backoff::Backoff;
-use super::health::Duty;
+use super::access::{Access, Duty};
 use crate::schedule::CORRECTION;
-use crate::store::backend::columns::{queue_id_values, read_queue_id};
+use crate::store::backend::columns::{queue_row, read_queue_id};
 use crate::store::backend::queue::{self, Hold, Requeue};
-use crate::store::backend::{Begin, Cell, DEFAULT_LIMIT, POLL, Rows, Session, Value};
+use crate::store::backend::{Begin, DEFAULT_LIMIT, POLL, Rows};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
 use crate::store::model::{Job, QueueId};
@@ -26,7 +25,7 @@ const PAGE: usize = 512;
 
 pub(super) struct Upkeep<'a> {
     context: &'a Context,
-    backoff: Backoff<'a>,
+    access: Access<'a>,
     /// The queue after which the sweep of the wake-ups goes on.
     swept_to: QueueId,
     /// The time from the last pass to the next.
@@ -44,7 +43,7 @@ impl<'a> Upkeep<'a> {
     pub(super) fn new(context: &'a Context) -> Self {
         Upkeep {
             context,
-            backoff: Backoff::new(context, Duty::Upkeep),
+            access: Access::new(context, Duty::Upkeep),
             swept_to: before_all_queues(),
             wait: Duration::ZERO,
         }
@@ -64,7 +63,7 @@ impl<'a> Upkeep<'a> {
         let usual = context.setup.keep_finished.clamp(POLL, INTERVAL);
         let result = self.pass().await;
         if result.is_ok() {
-            self.backoff.on_success();
+            self.access.on_success();
         }
         self.wait = match result {
             // While chores are left they get a third of the time, and results the rest.
@@ -80,13 +79,13 @@ impl<'a> Upkeep<'a> {
                 context.stop.send_replace(true);
                 INTERVAL
             }
-            Err(error) => self.backoff.on_failure(&error).max(POLL),
+            Err(error) => self.access.on_failure(&error).max(POLL),
         };
     }
 
     /// Fails if a later release has changed the schema.
     pub(super) async fn check_schema(&self) -> Result<()> {
-        let mut session = self.begin(Begin::READ.autocommit()).await?;
+        let mut session = self.access.begin(Begin::READ_ONCE).await?;
         session.migrations_made().await?;
         session.commit().await
     }
@@ -95,7 +94,7 @@ impl<'a> Upkeep<'a> {
     async fn pass(&mut self) -> Result<bool> {
         self.check_schema().await?;
         // One job can have a gigabyte of history, so the page shrinks if it fails.
-        let page = self.backoff.batch_size(PAGE);
+        let page = self.access.batch_size(PAGE);
         let full_pages = [
             self.prune_jobs(page).await? >= page,
             self.prune_turns(page).await? >= page,
@@ -105,33 +104,17 @@ impl<'a> Upkeep<'a> {
         Ok(full_pages.contains(&true))
     }
 
-    async fn begin(&self, begin: Begin) -> Result<Session<'a>> {
-        self.context.complete_database.begin(begin).await
-    }
-
-    /// Reads the first column of a statement that may have a `$list`.
-    async fn find<T: Cell>(
-        &self,
-        sql: &str,
-        values: &[Value<'_>],
-        list: Option<&Rows<'_>>,
-    ) -> Result<Vec<T>> {
-        let mut session = self.begin(Begin::READ.autocommit()).await?;
-        let found = match list {
-            Some(list) => session.run_on(sql, values, list).await?,
-            None => session.run(sql, values).await?,
-        };
-        session.commit().await?;
-        found.column()
-    }
-
     /// Locks the jobs and lets `change` have each. Returns how many it has changed.
-    async fn change_jobs(&self, keys: &[i64], change: impl Fn(&mut Job, Micros)) -> Result<usize> {
+    async fn change_jobs(
+        &self,
+        keys: Vec<i64>,
+        change: impl Fn(&mut Job, Micros),
+    ) -> Result<usize> {
         if keys.is_empty() {
             return Ok(0);
         }
-        let mut session = self.begin(Begin::WRITE).await?;
-        let (jobs, now) = (tables::try_lock(&mut session, keys).await?, session.now());
+        let mut session = self.access.begin(Begin::WRITE).await?;
+        let (jobs, now) = (tables::try_lock(&mut session, &keys).await?, session.now());
         let mut changes = Vec::from_iter(jobs.iter().map(Change::of));
         changes.iter_mut().for_each(|it| change(&mut it.new, now));
         changes.retain(|it| it.new != it.old.job);
@@ -151,13 +134,13 @@ impl<'a> Upkeep<'a> {
             LIMIT $2";
         let (setup, mut keys) = (&self.context.setup, Vec::new());
         let cutoff = self.context.database().now().before(setup.keep_finished);
+        let handlers = Rows::list(setup.handlers.keys());
+        let values = [cutoff.into(), limit.into()];
+        let mut session = self.access.begin(Begin::READ_ONCE).await?;
         for sql in [succeeded, others] {
-            let (values, handlers) = (
-                [cutoff.into(), limit.into()],
-                Rows::list(setup.handlers.keys()),
-            );
-            keys.append(&mut self.find(sql, &values, Some(&handlers)).await?);
+            keys.append(&mut session.run_on(sql, &values, &handlers).await?.column()?);
         }
+        session.commit().await?;
         keys.truncate(limit);
         let prune = |job: &mut Job, _| {
             // The job may have been edited before it was locked.
@@ -166,7 +149,7 @@ impl<'a> Upkeep<'a> {
                 job.remove();
             }
         };
-        self.change_jobs(&keys, prune).await
+        self.change_jobs(keys, prune).await
     }
 
     /// Forgets groups that have no claim, and whose rate has made up for all their starts.
@@ -182,14 +165,13 @@ impl<'a> Upkeep<'a> {
         let delete = "DELETE FROM tickwheel.turns INDEXED BY tickwheel.turns_pkey
                       WHERE group_name IN ($list) AND paid_until <= $1";
         let before = self.context.database().now().before(2 * DEFAULT_LIMIT);
-        let groups: Vec<String> = self
-            .find(idle, &[before.into(), limit.into()], None)
-            .await?;
+        let values = [before.into(), limit.into()];
+        let found = self.access.run(Begin::READ_ONCE, idle, &values).await?;
+        let groups: Vec<String> = found.column()?;
         if !groups.is_empty() {
-            let mut session = self.begin(Begin::WRITE).await?;
-            session
-                .run_on(delete, &[before.into()], &Rows::list(&groups))
-                .await?;
+            let mut session = self.access.begin(Begin::WRITE_ONCE).await?;
+            let rows = Rows::list(&groups);
+            session.run_on(delete, &values[..1], &rows).await?;
             session.commit().await?;
         }
         Ok(groups.len())
@@ -200,12 +182,13 @@ impl<'a> Upkeep<'a> {
         let sql = "SELECT key FROM tickwheel.queue INDEXED BY tickwheel.queue_planned
                    WHERE planned_at >= $1 AND claimed_group IS NULL LIMIT $2";
         let wrong = self.context.database().now() + CORRECTION;
-        let keys = self.find(sql, &[wrong.into(), limit.into()], None).await?;
+        let values = [wrong.into(), limit.into()];
+        let found = self.access.run(Begin::READ_ONCE, sql, &values).await?;
         let correct = |job: &mut Job, now| match job.timing() {
             Ok(timing) => job.correct_clock(&timing, now),
             Err(_) => job.progress.planned_at = None,
         };
-        self.change_jobs(&keys, correct).await
+        self.change_jobs(found.column()?, correct).await
     }
 
     /// Works out a page of wake-ups anew from their queues. That deletes those of queues whose jobs
@@ -217,12 +200,9 @@ impl<'a> Upkeep<'a> {
             FROM tickwheel.wakeups INDEXED BY tickwheel.wakeups_queue
             WHERE (group_name, priority, handler) > ($1, $3, $2)
             GROUP BY group_name, priority, handler ORDER BY group_name, priority, handler LIMIT $4";
-        let mut session = self.begin(Begin::READ.autocommit()).await?;
-        let ([group, handler, priority], now) = (queue_id_values(&self.swept_to), session.now());
-        let found = session
-            .run(sql, &[group, handler, priority, PAGE.into()])
-            .await?;
-        session.commit().await?;
+        let values = Vec::from_iter(queue_row(&self.swept_to, [PAGE.into()]));
+        let found = self.access.run(Begin::READ_ONCE, sql, &values).await?;
+        let now = self.context.database().now();
         let mut page: Vec<Requeue> = found.read(|row| {
             let (queue, wake_at): (_, Option<Micros>) = (read_queue_id(row)?, row.take()?);
             // A queue that is due keeps its place in line.
@@ -231,15 +211,13 @@ impl<'a> Upkeep<'a> {
         })?;
         let mut kept = 0;
         if !page.is_empty() {
-            let mut session = self.begin(Begin::WRITE.autocommit()).await?;
+            let mut session = self.access.begin(Begin::WRITE_ONCE).await?;
             kept = queue::requeue(&mut session, &page, None).await?;
             session.commit().await?;
         }
         let is_full = page.len() == PAGE;
-        self.swept_to = page
-            .pop()
-            .filter(|_| is_full)
-            .map_or_else(before_all_queues, |last| last.queue);
+        let last = page.pop().filter(|_| is_full);
+        self.swept_to = last.map_or_else(before_all_queues, |last| last.queue);
         Ok(is_full && kept < PAGE as u64 / 2)
     }
 }

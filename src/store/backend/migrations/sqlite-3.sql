@@ -309,7 +309,7 @@ CREATE TRIGGER tickwheel_update_job INSTEAD OF UPDATE ON tickwheel_jobs BEGIN
         runs = CASE WHEN NEW.runs <> OLD.runs THEN NEW.runs ELSE runs END,
         attempts = NEW.attempts, errors = NEW.errors, crashes = NEW.crashes,
         runs_before = NEW.runs_before, failures = NEW.failures, skipped = NEW.skipped,
-        problem = NEW.problem, finished_at = NEW.finished_at
+        problem = NEW.problem, finished_at = NEW.finished_at, is_edited = claim IS NOT NULL
     WHERE key = (SELECT key FROM tickwheel_definitions WHERE name = NEW.name);
 
     INSERT INTO tickwheel_wakeups (group_name, handler, priority, wake_at)

@@ -40,6 +40,7 @@ const DIALECT: Dialect = Dialect {
         include_str!("../migrations/postgres-2.sql"),
         include_str!("../migrations/postgres-3.sql"),
     ],
+    queue: queue::STATEMENTS,
 };
 
 /// The settings under which the store's statements are planned.
@@ -178,15 +179,10 @@ impl Backend {
         let settings = self.settings(begin, true);
         let sql = format!("BEGIN ISOLATION LEVEL READ COMMITTED; {settings}, {CLOCK}");
         let asked = Instant::now();
-        let row = link
-            .call(|connection| connection.fetch_one(AssertSqlSafe(sql)))
-            .await?;
+        let row = link.call(|on| on.fetch_one(AssertSqlSafe(sql))).await?;
         self.clock.observe(Micros::new(row.try_get(1)?), asked);
-        Ok(AnySession::Postgres(Session::new(
-            self,
-            On::Transaction(link),
-            turn,
-        )))
+        let on = On::Transaction(link);
+        Ok(AnySession::Postgres(Session::new(self, on, turn)))
     }
 
     pub(super) fn join<'a>(&'a self, connection: &'a mut PgConnection) -> AnySession<'a> {

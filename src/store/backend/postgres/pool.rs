@@ -116,10 +116,8 @@ impl Pool {
         // Boxed, since it holds the whole of connecting, and every call's future would copy that.
         let mut guard = CloseOnDrop(Some(Box::pin(self.connections.acquire()).await?));
         if let Some(set_up) = &self.set_up {
-            guard
-                .connection()
-                .execute(AssertSqlSafe(set_up.as_str()))
-                .await?;
+            let set_up = AssertSqlSafe(set_up.as_str());
+            guard.connection().execute(set_up).await?;
         }
         Ok(guard.keep())
     }

@@ -4,23 +4,190 @@
 //! the plan whatever the statistics say. And a row is first locked in a subquery, with `SKIP LOCKED`
 //! so that no worker ever waits for another client, and then changed by its address, the `ctid`.
 
-use sqlx::Row;
-
 use super::Session;
 use crate::store::backend::columns::{
-    definition_columns, entry_columns, entry_values, progress_columns, queue_columns,
-    queue_id_values, queue_values,
+    definition_columns, entry_columns, entry_values, progress_columns, queue_columns, queue_row,
+    queue_values,
 };
-use crate::store::backend::queue::{Completion, Share, new_definition, new_progress};
-use crate::store::backend::value::{Answer, Cell, Cells};
-use crate::store::backend::{Rows, Value};
+use crate::store::backend::queue::{Completion, Share, Statements, new_definition, new_progress};
+use crate::store::backend::{Answer, Rows, Value};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
 use crate::store::model::Job;
 use crate::store::random;
 
+pub(super) const STATEMENTS: Statements = Statements {
+    wake: WAKE,
+    requeue: REQUEUE,
+    find_due: FIND_DUE,
+    first_jobs: FIRST_JOBS,
+    list_claims: LIST_CLAIMS,
+};
+
+/// Writers add a row each, since they would wait for each other if they shared one. To keep the
+/// table from growing with the number of writes, a writer also merges into its own row those of
+/// the queue beyond the first four.
+///
+/// It leaves the first ones alone because a row that an open transaction has deleted is locked,
+/// and no worker can put it off meanwhile. Above `READ COMMITTED` it merges none, since that
+/// could fail the application's transaction with a serialization error.
+const WAKE: &str = "
+    WITH batch (group_name, handler, priority, wake_at) AS ($rows),
+    merged AS (
+        DELETE FROM tickwheel.wakeups WHERE ctid = ANY (ARRAY (
+            SELECT ctid FROM tickwheel.wakeups WHERE ctid = ANY (ARRAY (
+                SELECT surplus.ctid FROM batch, LATERAL (
+                    SELECT ctid FROM tickwheel.wakeups
+                    WHERE group_name = batch.group_name AND priority = batch.priority
+                        AND handler = batch.handler AND NOT is_held
+                    ORDER BY wake_at OFFSET 4
+                ) AS surplus
+                WHERE current_setting('transaction_isolation') = 'read committed'
+            ))
+            FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING group_name, handler, priority, wake_at
+    )
+    INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
+    SELECT group_name, handler, priority, min(wake_at)
+    FROM (SELECT * FROM batch UNION ALL SELECT * FROM merged) AS all_wakeups
+    GROUP BY group_name, handler, priority";
+
+/// `$1` is the time, `$2` the revision of the settings, and `$3` the time of a recheck.
+const REQUEUE: &[&str] = &["
+    WITH batch (group_name, handler, priority, held_until, places) AS ($rows),
+    replaced AS (
+        DELETE FROM tickwheel.wakeups WHERE ctid = ANY (ARRAY (
+            SELECT old.ctid FROM batch, LATERAL (
+                SELECT ctid FROM tickwheel.wakeups
+                WHERE group_name = batch.group_name AND priority = batch.priority
+                    AND handler = batch.handler
+                FOR UPDATE SKIP LOCKED
+            ) AS old
+        ))
+    )
+    INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at, is_held)
+    SELECT group_name, handler, priority, wake_at,
+        due_at <= $1 AND coalesce(wake_at > $1, true)
+    FROM batch, LATERAL (
+        SELECT due_at FROM tickwheel.queue
+        WHERE is_in_line AND claim IS NULL
+            AND group_name = batch.group_name AND handler = batch.handler
+            AND priority = batch.priority
+        ORDER BY due_at LIMIT 1
+    ) AS head, LATERAL (
+        SELECT CASE
+            WHEN due_at > $1 THEN due_at
+            WHEN (SELECT revision FROM tickwheel.settings) <> $2 THEN $1
+            WHEN places IS NULL THEN held_until
+            WHEN places > (
+                SELECT count(*) FROM tickwheel.queue WHERE claimed_group = batch.group_name
+            ) THEN held_until
+            WHEN places > 0 AND (
+                SELECT 1 FROM tickwheel.queue
+                WHERE claimed_group = batch.group_name
+                    AND (handler <> batch.handler OR priority <> batch.priority) LIMIT 1
+            ) = 1 THEN $3
+        END AS wake_at OFFSET 0
+    ) AS decided"];
+
+/// `$1` is the time, `$2` the limit on wake-ups, and `$3` the cap on each count.
+///
+/// `level` steps down through the priorities at which a handler has wake-ups, with one lookup for
+/// each, until it has found enough that are due. So it never reads the many wake-ups of a high
+/// priority that lie in the future.
+const FIND_DUE: &str = "
+    WITH RECURSIVE batch (handler, since) AS ($rows),
+    level (handler, priority, wake_at, due_levels) AS (
+        SELECT handler, 9223372036854775807, NULL::timestamptz, 0 FROM batch
+        UNION ALL
+        SELECT level.handler, below.priority, below.wake_at,
+            due_levels + (below.wake_at <= $1)::int
+        FROM level, LATERAL (
+            SELECT priority, wake_at FROM tickwheel.wakeups
+            WHERE handler = level.handler AND priority < level.priority AND wake_at IS NOT NULL
+            ORDER BY priority DESC, wake_at LIMIT 1
+        ) AS below
+        WHERE due_levels < $2
+    ),
+    woken AS (
+        SELECT group_name, level.handler, level.priority, wakeup.wake_at
+        FROM level, LATERAL (
+            SELECT group_name, wake_at FROM tickwheel.wakeups
+            WHERE handler = level.handler AND priority = level.priority AND wake_at <= $1
+            ORDER BY wake_at LIMIT $2
+        ) AS wakeup
+        WHERE level.wake_at <= $1
+        ORDER BY level.priority DESC, wakeup.wake_at LIMIT $2
+    ),
+    found (group_name, handler, priority, since, jobs_since) AS (
+        SELECT *, '-infinity'::timestamptz FROM woken
+        UNION ALL
+        SELECT '', handler, 0, due_at, due_at FROM batch, LATERAL (
+            SELECT due_at FROM tickwheel.queue
+            WHERE is_in_line AND claim IS NULL
+                AND group_name = '' AND handler = batch.handler
+                AND priority = 0 AND due_at >= batch.since
+            ORDER BY due_at LIMIT 1
+        ) AS head
+    )
+    SELECT false, group_name, handler, priority, since, (
+        SELECT count(*) FROM (
+            SELECT FROM tickwheel.queue
+            WHERE is_in_line AND claim IS NULL
+                AND group_name = found.group_name AND handler = found.handler
+                AND priority = found.priority AND due_at BETWEEN jobs_since AND $1
+            LIMIT $3
+        ) AS due
+    ) FROM found
+    UNION ALL
+    SELECT false, '', '', 0, min(wake_at), 0 FROM level WHERE wake_at > $1
+    UNION ALL
+    SELECT true, '', handler, 0, due_at, 0 FROM batch, LATERAL (
+        SELECT due_at FROM tickwheel.queue
+        WHERE problem IS NOT NULL AND enabled AND handler = batch.handler
+        ORDER BY due_at LIMIT 1
+    ) AS parked";
+
+/// `$1` is the time, and `$2` the limit.
+const FIRST_JOBS: &str = "
+    WITH batch (group_name, handler, priority, place) AS ($rows)
+    SELECT place, job.* FROM batch, LATERAL (
+        SELECT due_at, write_order, key FROM tickwheel.queue
+        WHERE is_in_line AND claim IS NULL
+            AND group_name = batch.group_name AND handler = batch.handler
+            AND priority = batch.priority AND due_at <= $1
+        ORDER BY due_at, write_order LIMIT $2
+    ) AS job";
+
+/// `$1` is the time. `plain` steps from one handler's plain queue to the next, with one lookup for each.
+const LIST_CLAIMS: &str = "
+    WITH RECURSIVE plain (handler) AS (
+        SELECT '' COLLATE \"C\"
+        UNION ALL
+        SELECT (
+            SELECT handler FROM tickwheel.queue
+            WHERE is_in_line AND group_name = '' AND handler > plain.handler
+            ORDER BY handler LIMIT 1
+        ) FROM plain WHERE handler IS NOT NULL
+    )
+    SELECT key, claim, worker,
+        (SELECT alive_until FROM tickwheel.leases WHERE worker = claimed.worker),
+        handler, coalesce(claimed_group, ''), run_slot IS NOT NULL OR revision = claim
+    FROM (
+        SELECT * FROM tickwheel.queue WHERE claimed_group IS NOT NULL
+        UNION ALL
+        SELECT front.* FROM plain, LATERAL (
+            SELECT * FROM tickwheel.queue
+            WHERE is_in_line AND group_name = '' AND handler = plain.handler AND priority = 0
+                AND due_at <= $1
+            ORDER BY due_at LIMIT 10000
+        ) AS front
+        WHERE claim IS NOT NULL
+    ) AS claimed";
+
 impl Session<'_> {
-    pub(in crate::store::backend) async fn insert(
+    pub(crate) async fn insert(
         &mut self,
         jobs: &[(&Job, &str)],
         assumed_time: Option<Micros>,
@@ -47,7 +214,11 @@ impl Session<'_> {
                 ON CONFLICT DO NOTHING
                 RETURNING key
             ),
-            taken AS (SELECT key FROM batch EXCEPT SELECT key FROM defined),
+            taken AS (
+                SELECT key FROM batch
+                WHERE (SELECT count(*) FROM defined) < (SELECT count(*) FROM batch)
+                    AND key NOT IN (SELECT key FROM defined)
+            ),
             queued AS (
                 INSERT INTO tickwheel.queue (
                     key, revision, handler, group_name, priority, write_order, is_in_line, enabled,
@@ -58,172 +229,14 @@ impl Session<'_> {
                 FROM batch WHERE key NOT IN (SELECT key FROM taken)
             )
             SELECT key FROM taken";
-        let row = |&(job, args)| {
-            new_definition(job, Some(args))
-                .into_iter()
-                .chain(new_progress(job))
-        };
+        let mut rows = Rows::default();
+        for &(job, args) in jobs {
+            let definition = new_definition(job, Some(args));
+            rows.push(definition.into_iter().chain(new_progress(job)));
+        }
         let lock_wait = self.lock_wait().map(|wait| wait.as_millis() as i64);
-        let (values, rows) = (
-            [assumed_time.into(), lock_wait.into()],
-            jobs.iter().map(row).collect(),
-        );
+        let values = [assumed_time.into(), lock_wait.into()];
         self.run_on(sql, &values, &rows).await?.column()
-    }
-
-    /// Writers add a row each, since they would wait for each other if they shared one. To keep the
-    /// table from growing with the number of writes, a writer also merges into its own row those of
-    /// the queue beyond the first four.
-    ///
-    /// It leaves the first ones alone because a row that an open transaction has deleted is locked,
-    /// and no worker can put it off meanwhile. Above `READ COMMITTED` it merges none, since that
-    /// could fail the application's transaction with a serialization error.
-    pub(in crate::store::backend) async fn wake(&mut self, queues: &Rows<'_>) -> Result<()> {
-        let sql = "
-            WITH batch (group_name, handler, priority, wake_at) AS ($rows),
-            merged AS (
-                DELETE FROM tickwheel.wakeups WHERE ctid = ANY (ARRAY (
-                    SELECT ctid FROM tickwheel.wakeups WHERE ctid = ANY (ARRAY (
-                        SELECT surplus.ctid FROM batch, LATERAL (
-                            SELECT ctid FROM tickwheel.wakeups
-                            WHERE group_name = batch.group_name AND priority = batch.priority
-                                AND handler = batch.handler AND NOT is_held
-                            ORDER BY wake_at OFFSET 4
-                        ) AS surplus
-                        WHERE current_setting('transaction_isolation') = 'read committed'
-                    ))
-                    FOR UPDATE SKIP LOCKED
-                ))
-                RETURNING group_name, handler, priority, wake_at
-            )
-            INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
-            SELECT group_name, handler, priority, min(wake_at)
-            FROM (SELECT * FROM batch UNION ALL SELECT * FROM merged) AS all_wakeups
-            GROUP BY group_name, handler, priority";
-        self.run_on(sql, &[], queues).await.map(drop)
-    }
-
-    /// `$1` is the time, and `$2` the revision of the settings.
-    pub(in crate::store::backend) async fn requeue(
-        &mut self,
-        values: &[Value<'_>],
-        queues: &Rows<'_>,
-    ) -> Result<u64> {
-        let sql = "
-            WITH batch (group_name, handler, priority, held_until, places) AS ($rows),
-            replaced AS (
-                DELETE FROM tickwheel.wakeups WHERE ctid = ANY (ARRAY (
-                    SELECT old.ctid FROM batch, LATERAL (
-                        SELECT ctid FROM tickwheel.wakeups
-                        WHERE group_name = batch.group_name AND priority = batch.priority
-                            AND handler = batch.handler
-                        FOR UPDATE SKIP LOCKED
-                    ) AS old
-                ))
-            )
-            INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at, is_held)
-            SELECT group_name, handler, priority, wake_at,
-                due_at <= $1 AND coalesce(wake_at > $1, true)
-            FROM batch, LATERAL (
-                SELECT due_at FROM tickwheel.queue
-                WHERE is_in_line AND claim IS NULL
-                    AND group_name = batch.group_name AND handler = batch.handler
-                    AND priority = batch.priority
-                ORDER BY due_at LIMIT 1
-            ) AS head, LATERAL (
-                SELECT CASE
-                    WHEN due_at > $1 THEN due_at
-                    WHEN (SELECT revision FROM tickwheel.settings) <> $2 THEN $1
-                    WHEN places IS NULL THEN held_until
-                    WHEN places > (
-                        SELECT count(*) FROM tickwheel.queue WHERE claimed_group = batch.group_name
-                    ) THEN held_until
-                END AS wake_at OFFSET 0
-            ) AS decided";
-        Ok(self.run_on(sql, values, queues).await?.changed)
-    }
-
-    /// `$1` is the time, `$2` the limit on wake-ups, and `$3` the cap on each count.
-    ///
-    /// `level` steps down through the priorities at which a handler has wake-ups, with one lookup for
-    /// each, until it has found enough that are due. So it never reads the many wake-ups of a high
-    /// priority that lie in the future.
-    pub(in crate::store::backend) async fn find_due(
-        &mut self,
-        values: &[Value<'_>],
-        handlers: &Rows<'_>,
-    ) -> Result<Answer> {
-        let sql = "
-            WITH RECURSIVE batch (handler, since) AS ($rows),
-            level (handler, priority, wake_at, due_levels) AS (
-                SELECT handler, 9223372036854775807, NULL::timestamptz, 0 FROM batch
-                UNION ALL
-                SELECT level.handler, below.priority, below.wake_at,
-                    due_levels + (below.wake_at <= $1)::int
-                FROM level, LATERAL (
-                    SELECT priority, wake_at FROM tickwheel.wakeups
-                    WHERE handler = level.handler AND priority < level.priority AND wake_at IS NOT NULL
-                    ORDER BY priority DESC, wake_at LIMIT 1
-                ) AS below
-                WHERE due_levels < $2
-            ),
-            woken AS (
-                SELECT group_name, level.handler, level.priority, wakeup.wake_at
-                FROM level, LATERAL (
-                    SELECT group_name, wake_at FROM tickwheel.wakeups
-                    WHERE handler = level.handler AND priority = level.priority AND wake_at <= $1
-                    ORDER BY wake_at LIMIT $2
-                ) AS wakeup
-                WHERE level.wake_at <= $1
-                ORDER BY level.priority DESC, wakeup.wake_at LIMIT $2
-            ),
-            found (group_name, handler, priority, since, jobs_since) AS (
-                SELECT *, '-infinity'::timestamptz FROM woken
-                UNION ALL
-                SELECT '', handler, 0, due_at, due_at FROM batch, LATERAL (
-                    SELECT due_at FROM tickwheel.queue
-                    WHERE is_in_line AND claim IS NULL
-                    AND group_name = '' AND handler = batch.handler
-                        AND priority = 0 AND due_at >= batch.since
-                    ORDER BY due_at LIMIT 1
-                ) AS head
-            )
-            SELECT false, group_name, handler, priority, since, (
-                SELECT count(*) FROM (
-                    SELECT FROM tickwheel.queue
-                    WHERE is_in_line AND claim IS NULL
-                    AND group_name = found.group_name AND handler = found.handler
-                        AND priority = found.priority AND due_at BETWEEN jobs_since AND $1
-                    LIMIT $3
-                ) AS due
-            ) FROM found
-            UNION ALL
-            SELECT false, '', '', 0, min(wake_at), 0 FROM level WHERE wake_at > $1
-            UNION ALL
-            SELECT true, '', handler, 0, due_at, 0 FROM batch, LATERAL (
-                SELECT due_at FROM tickwheel.queue
-                WHERE problem IS NOT NULL AND enabled AND handler = batch.handler
-                ORDER BY due_at LIMIT 1
-            ) AS parked";
-        self.run_on(sql, values, handlers).await
-    }
-
-    /// `$1` is the time, and `$2` the limit.
-    pub(in crate::store::backend) async fn first_jobs(
-        &mut self,
-        values: &[Value<'_>],
-        queues: &Rows<'_>,
-    ) -> Result<Answer> {
-        let sql = "
-            WITH batch (group_name, handler, priority, place) AS ($rows)
-            SELECT place, job.* FROM batch, LATERAL (
-                SELECT due_at, write_order, key FROM tickwheel.queue
-                WHERE is_in_line AND claim IS NULL
-                    AND group_name = batch.group_name AND handler = batch.handler
-                    AND priority = batch.priority AND due_at <= $1
-                ORDER BY due_at, write_order LIMIT $2
-            ) AS job";
-        self.run_on(sql, values, queues).await
     }
 
     /// `$1` is the claim, `$2` the worker, `$3` the time, and `$4` whether the claim is brief.
@@ -231,20 +244,16 @@ impl Session<'_> {
     /// A row that an edit has changed since this statement began is locked in its new version, which
     /// the `UPDATE` cannot see. So it is passed over, and no job is returned with an old definition.
     /// The turns are taken in the order of their names, so that two claims cannot deadlock.
-    pub(in crate::store::backend) async fn claim(
-        &mut self,
-        values: &[Value<'_>],
-        shares: &[Share],
-    ) -> Result<Answer> {
+    pub(crate) async fn claim(&mut self, values: &[Value<'_>], shares: &[Share]) -> Result<Answer> {
         let sql = concat!(
             "WITH share (group_name, handler, priority, jobs, since, seen_turn, paid_until) AS ($rows),
             won AS (
                 INSERT INTO tickwheel.turns AS old (group_name, turn, paid_until)
-                SELECT DISTINCT group_name, seen_turn + 1, paid_until FROM share
+                SELECT DISTINCT group_name, $1, paid_until FROM share
                 WHERE seen_turn IS NOT NULL ORDER BY group_name
                 ON CONFLICT (group_name) DO UPDATE
                 SET turn = excluded.turn, paid_until = excluded.paid_until
-                WHERE old.turn = excluded.turn - 1
+                WHERE coalesce((old.group_name, old.turn) IN (SELECT group_name, seen_turn FROM share), false)
                 RETURNING group_name
             ),
             claimed AS (
@@ -256,7 +265,7 @@ impl Session<'_> {
                     SELECT due.ctid FROM share, LATERAL (
                         SELECT ctid FROM tickwheel.queue
                         WHERE is_in_line AND claim IS NULL
-                    AND group_name = share.group_name
+                            AND group_name = share.group_name
                             AND handler = share.handler AND priority = share.priority
                             AND due_at BETWEEN share.since AND $3
                         ORDER BY due_at, write_order LIMIT share.jobs
@@ -273,63 +282,34 @@ impl Session<'_> {
         );
         let rows = Rows::from_iter(shares.iter().map(|share| {
             let (seen, paid_until) = share.turn.map(|turn| (turn.seen, turn.paid_until)).unzip();
-            let rest = [
-                share.jobs.into(),
-                share.from.into(),
-                seen.into(),
-                paid_until.into(),
-            ];
-            queue_id_values(&share.queue).into_iter().chain(rest)
+            let (jobs, since) = (share.jobs.into(), share.from.into());
+            queue_row(&share.queue, [jobs, since, seen.into(), paid_until.into()])
         }));
         self.run_on(sql, values, &rows).await
     }
 
-    pub(in crate::store::backend) async fn list_claims(&mut self, now: Micros) -> Result<Answer> {
-        // `plain` steps from one handler's plain queue to the next, with one lookup for each.
-        let sql = "
-            WITH RECURSIVE plain (handler) AS (
-                SELECT '' COLLATE \"C\"
-                UNION ALL
-                SELECT (
-                    SELECT handler FROM tickwheel.queue
-                    WHERE is_in_line AND group_name = '' AND handler > plain.handler
-                    ORDER BY handler LIMIT 1
-                ) FROM plain WHERE handler IS NOT NULL
-            )
-            SELECT key, claim, worker,
-                (SELECT alive_until FROM tickwheel.leases WHERE worker = claimed.worker),
-                handler, coalesce(claimed_group, ''), run_slot IS NOT NULL OR revision = claim
-            FROM (
-                SELECT * FROM tickwheel.queue WHERE claimed_group IS NOT NULL
-                UNION ALL
-                SELECT front.* FROM plain, LATERAL (
-                    SELECT * FROM tickwheel.queue
-                    WHERE is_in_line AND group_name = '' AND handler = plain.handler AND priority = 0
-                        AND due_at <= $1
-                    ORDER BY due_at LIMIT 10000
-                ) AS front
-                WHERE claim IS NOT NULL
-            ) AS claimed";
-        self.run(sql, &[now.into()]).await
-    }
-
     /// Locking each row before it is written would take a quarter of the time. So these statements
-    /// only look at `xmax`, which names the last transaction to have locked the row, and pass the row
-    /// over unless that is none or the claim's own. The caller then goes the slow way, with locks.
-    pub(in crate::store::backend) async fn complete(
+    /// only look at `xmax`, which names the last transaction to have locked the row. They pass the row
+    /// over unless that is none or the claim's own, and the caller then goes the slow way, with locks.
+    ///
+    /// `$1` is the time, `$2` the entries to keep, and `$3` whether the session has locked the rows.
+    /// Each statement returns the places of the jobs that it has not written. It first compares the
+    /// counts, which is quicker than the search and usually shows that there are none.
+    pub(crate) async fn complete(
         &mut self,
         completions: &[Completion<'_>],
         keep_runs: i64,
         are_locked: bool,
         now: Micros,
     ) -> Result<Vec<usize>> {
-        // One-shots that have succeeded leave the queue. `$1` is the time.
+        // One-shots that have succeeded leave the queue.
         let finish = concat!(
             "WITH batch (place, key, expected, ", entry_columns!(), ") AS ($rows),
-            finished AS (
+            written AS (
                 DELETE FROM tickwheel.queue USING batch, LATERAL (
                     SELECT ctid FROM tickwheel.queue
-                    WHERE key = batch.key AND revision = expected AND ($3 OR xmax IN ('0', xmin))
+                    WHERE key = batch.key AND revision = expected
+                        AND ($3 OR NOT is_edited AND xmax IN ('0', xmin))
                     OFFSET 0
                 ) AS held
                 WHERE queue.ctid = held.ctid
@@ -337,68 +317,60 @@ impl Session<'_> {
             ),
             recorded AS (
                 INSERT INTO tickwheel.history (key, finished_handler, ", entry_columns!(), ")
-                SELECT key, handler, ", entry_columns!(), " FROM finished
+                SELECT key, handler, ", entry_columns!(), " FROM written
             ),
             woken AS (
                 INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
-                SELECT DISTINCT group_name, handler, priority, $1 FROM finished WHERE group_name <> ''
+                SELECT DISTINCT group_name, handler, priority, $1 FROM written WHERE group_name <> ''
             )
-            SELECT array_agg(place) FROM finished"
+            SELECT place FROM batch
+            WHERE (SELECT count(*) FROM written) < (SELECT count(*) FROM batch)
+                AND place NOT IN (SELECT place FROM written)"
         );
-        // All other jobs get their new row. `$1` is the time, and `$2` the entries to keep.
+        // All other jobs get their new row.
+        #[rustfmt::skip]
         let advance = concat!(
-            "WITH batch (place, expected, freed_group, ",
-            queue_columns!(),
-            ", ",
-            entry_columns!(),
-            ")
+            "WITH batch (place, expected, freed_group, ", queue_columns!(), ", ", entry_columns!(), ")
                 AS ($rows),
-            advanced AS (
+            written AS (
                 UPDATE tickwheel.queue
-                SET (",
-            queue_columns!(),
-            ") = (SELECT ",
-            queue_columns!(),
-            " FROM (SELECT batch.*) AS new)
+                SET (", queue_columns!(), ") = (SELECT ", queue_columns!(), " FROM (SELECT batch.*) AS new)
                 FROM batch, LATERAL (
                     SELECT ctid FROM tickwheel.queue
-                    WHERE key = batch.key AND revision = expected AND ($3 OR xmax IN ('0', xmin))
+                    WHERE key = batch.key AND revision = expected
+                        AND ($3 OR NOT is_edited AND xmax IN ('0', xmin))
                     OFFSET 0
                 ) AS held
                 WHERE queue.ctid = held.ctid
                 RETURNING place, freed_group, queue.key, queue.group_name, queue.handler,
-                    queue.priority, queue.is_in_line, queue.due_at, ",
-            entry_columns!(),
-            "
+                    queue.priority, queue.is_in_line, queue.due_at, ", entry_columns!(), "
             ),
             recorded AS (
-                INSERT INTO tickwheel.history (key, ",
-            entry_columns!(),
-            ")
-                SELECT key, ",
-            entry_columns!(),
-            " FROM advanced WHERE entry IS NOT NULL AND $2 > 0
+                INSERT INTO tickwheel.history (key, ", entry_columns!(), ")
+                SELECT key, ", entry_columns!(), " FROM written WHERE entry IS NOT NULL AND $2 > 0
             ),
             trimmed AS (
                 DELETE FROM tickwheel.history WHERE ctid = ANY (ARRAY (
-                    SELECT old.ctid FROM advanced, LATERAL (
+                    SELECT old.ctid FROM written, LATERAL (
                         SELECT ctid FROM tickwheel.history
-                        WHERE key = advanced.key AND entry <= advanced.entry - $2 OFFSET 0
+                        WHERE key = written.key AND entry <= written.entry - $2 OFFSET 0
                     ) AS old
-                    WHERE advanced.entry > $2
+                    WHERE written.entry > $2
                 ))
             ),
             woken AS (
                 INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
                 SELECT group_name, handler, priority, min(wake_at) FROM (
-                    SELECT freed_group, handler, priority, $1 FROM advanced WHERE freed_group <> ''
+                    SELECT freed_group, handler, priority, $1 FROM written WHERE freed_group <> ''
                     UNION ALL
-                    SELECT group_name, handler, priority, greatest(due_at, $1) FROM advanced
+                    SELECT group_name, handler, priority, greatest(due_at, $1) FROM written
                     WHERE is_in_line AND (group_name <> '' OR priority <> 0)
                 ) AS needed (group_name, handler, priority, wake_at)
                 GROUP BY group_name, handler, priority
             )
-            SELECT array_agg(place) FROM advanced"
+            SELECT place FROM batch
+            WHERE (SELECT count(*) FROM written) < (SELECT count(*) FROM batch)
+                AND place NOT IN (SELECT place FROM written)"
         );
         let (mut finishing, mut advancing, revision) = (Rows::default(), Rows::default(), random());
         for (place, completion) in completions.iter().enumerate() {
@@ -412,26 +384,10 @@ impl Session<'_> {
             }
         }
         let values = [now.into(), keep_runs.into(), are_locked.into()];
-        let mut is_written = vec![false; completions.len()];
+        let mut refused = Vec::new();
         for (sql, rows) in [(finish, finishing), (advance, advancing)] {
-            let places: Option<Vec<i64>> = self.run_on(sql, &values, &rows).await?.first()?;
-            places
-                .into_iter()
-                .flatten()
-                .for_each(|place| is_written[place as usize] = true);
+            refused.append(&mut self.run_on(sql, &values, &rows).await?.column()?);
         }
-        Ok((0..completions.len())
-            .filter(|&place| !is_written[place])
-            .collect())
-    }
-}
-
-impl Cell for Vec<i64> {
-    fn read(cells: &Cells, index: usize) -> Result<Self> {
-        match cells {
-            Cells::Postgres(row) => Ok(row.try_get::<Option<_>, _>(index)?.unwrap_or_default()),
-            #[allow(unreachable_patterns)]
-            _ => unreachable!("only PostgreSQL has arrays"),
-        }
+        Ok(refused)
     }
 }

@@ -15,7 +15,7 @@ use crate::store::backend::value::{Answer, Cells};
 use crate::store::backend::{DEFAULT_LIMIT, Rows, Value, limited};
 use crate::store::error::Result;
 
-pub(in crate::store::backend) struct Session<'a> {
+pub(crate) struct Session<'a> {
     backend: &'a Backend,
     on: On<'a>,
     /// The application's settings that `prepare` has replaced, each with its value.
@@ -50,45 +50,37 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub(in crate::store::backend) async fn prepare(&mut self) -> Result<()> {
-        self.replaced = self.replace_settings(&PLANNER).await?;
+    pub(crate) async fn prepare(&mut self) -> Result<()> {
+        let rows = PLANNER.map(|(name, value)| [name.into(), value.into()]);
+        self.replaced = self.replace_settings(Rows::from_iter(rows)).await?;
         self.read_clock().await
     }
 
     /// Changes settings for the rest of the transaction, and returns what they were.
-    async fn replace_settings(
-        &mut self,
-        settings: &[(&str, &str)],
-    ) -> Result<Vec<(String, String)>> {
+    async fn replace_settings(&mut self, rows: Rows<'_>) -> Result<Vec<(String, String)>> {
         let sql = "WITH batch (name, value) AS ($rows)
                    SELECT name, current_setting(name), set_config(name, value, true) FROM batch";
-        let rows = Rows::from_iter(
-            settings
-                .iter()
-                .map(|&(name, value)| [name.into(), value.into()]),
-        );
         let old = self.run_on(sql, &[], &rows).await?;
         old.read(|row| Ok((row.take()?, row.take()?)))
     }
 
-    pub(in crate::store::backend) async fn read_clock(&mut self) -> Result<()> {
+    /// It fails on a standby, whose tables may be out of date. A worker that trusted its lease there
+    /// would go on with jobs that others have taken over.
+    pub(crate) async fn read_clock(&mut self) -> Result<()> {
+        let sql = "SELECT clock_timestamp() WHERE NOT pg_is_in_recovery()";
         let asked = Instant::now();
-        if let Some(told) = self.run("SELECT clock_timestamp()", &[]).await?.first()? {
-            self.backend.clock.observe(told, asked);
-        }
+        let standby = || sqlx::Error::Protocol("the server is a read-only standby".into());
+        let told = self.run(sql, &[]).await?.first()?.ok_or_else(standby)?;
+        self.backend.clock.observe(told, asked);
         Ok(())
     }
 
-    pub(in crate::store::backend) async fn run(
-        &mut self,
-        sql: &str,
-        values: &[Value<'_>],
-    ) -> Result<Answer> {
+    pub(crate) async fn run(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Answer> {
         self.answer(self.query(sql, values)).await
     }
 
     /// Sends each column as one array, so the number of rows has no limit.
-    pub(in crate::store::backend) async fn run_on(
+    pub(crate) async fn run_on(
         &mut self,
         sql: &str,
         values: &[Value<'_>],
@@ -150,7 +142,7 @@ impl<'a> Session<'a> {
         .await
     }
 
-    pub(in crate::store::backend) async fn run_script(&mut self, sql: &str) -> Result<()> {
+    pub(crate) async fn run_script(&mut self, sql: &str) -> Result<()> {
         let script = AssertSqlSafe(self.backend.namespace.as_schema_in(sql));
         self.call(|connection| connection.execute(script)).await?;
         Ok(())
@@ -166,10 +158,10 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub(in crate::store::backend) async fn commit(mut self) -> Result<()> {
+    pub(crate) async fn commit(mut self) -> Result<()> {
         let replaced = std::mem::take(&mut self.replaced);
-        let replaced = Vec::from_iter(replaced.iter().map(|(name, value)| (&**name, &**value)));
-        self.replace_settings(&replaced).await?;
+        let rows = Rows::from_iter(replaced.iter().map(|(name, old)| [name.into(), old.into()]));
+        self.replace_settings(rows).await?;
         match self.on {
             On::Transaction(mut link) => {
                 link.call(|connection| connection.execute("COMMIT")).await?;
@@ -191,21 +183,17 @@ fn pin_joins(mut sql: &str) -> String {
     let mut out = String::with_capacity(sql.len() + 128);
     while let Some((before, after)) = sql.split_once(" INDEXED BY ") {
         sql = after.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "._".contains(c));
-        let join = before
-            .rsplit_once(" JOIN ")
-            .zip(sql.trim_start().strip_prefix("ON ("));
-        let Some(((before, table), rest)) = join else {
+        let condition = sql.trim_start().strip_prefix("ON (");
+        let Some(((before, table), rest)) = before.rsplit_once(" JOIN ").zip(condition) else {
             out += before;
             continue;
         };
         let mut depth = 1;
-        let closes_condition = |c| {
+        let is_end = |c| {
             depth += i32::from(c == '(') - i32::from(c == ')');
             depth == 0
         };
-        let (condition, rest) = rest
-            .split_once(closes_condition)
-            .expect("brackets are paired");
+        let (condition, rest) = rest.split_once(is_end).expect("brackets are paired");
         let condition = pin_joins(condition);
         let alias = table.rsplit([' ', '.']).next().unwrap_or(table);
         // A `CROSS JOIN` cannot have the `ON` that a `LEFT JOIN` must.

@@ -36,6 +36,7 @@ const DIALECT: Dialect = Dialect {
         include_str!("../migrations/sqlite-2.sql"),
         include_str!("../migrations/sqlite-3.sql"),
     ],
+    queue: queue::STATEMENTS,
 };
 
 /// How long a call waits for another process's write. SQLite gives up a little before our own
@@ -131,12 +132,8 @@ impl Backend {
         let give_up = Instant::now() + BUSY_TIMEOUT;
         loop {
             // When two processes switch at once, SQLite fails one without waiting.
-            match limited(
-                DEFAULT_LIMIT,
-                self.pool.execute("PRAGMA journal_mode = WAL"),
-            )
-            .await
-            {
+            let switch = self.pool.execute("PRAGMA journal_mode = WAL");
+            match limited(DEFAULT_LIMIT, switch).await {
                 Err(error) if error.is_locked() && Instant::now() < give_up => {
                     sleep_in_real_time(Duration::from_millis(5)).await;
                 }

@@ -8,20 +8,148 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::Session;
 use crate::store::backend::columns::{
-    definition_columns, entry_columns, entry_values, progress_columns, queue_columns,
-    queue_id_values, queue_values,
+    definition_columns, entry_columns, entry_values, progress_columns, queue_columns, queue_row,
+    queue_values,
 };
-use crate::store::backend::queue::{Completion, Share, Wakeups, new_definition, new_progress};
-use crate::store::backend::value::Answer;
-use crate::store::backend::{Rows, Value};
+use crate::store::backend::queue::{
+    Completion, Share, Statements, Wakeups, new_definition, new_progress,
+};
+use crate::store::backend::{Answer, Rows, Value};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
 use crate::store::model::Job;
 use crate::store::random;
 
+pub(super) const STATEMENTS: Statements = Statements {
+    wake: WAKE,
+    requeue: REQUEUE,
+    find_due: FIND_DUE,
+    first_jobs: FIRST_JOBS,
+    list_claims: LIST_CLAIMS,
+};
+
+/// A queue has one row here, which keeps the earliest time.
+const WAKE: &str = "
+    INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at) $rows
+    ON CONFLICT DO UPDATE SET wake_at = excluded.wake_at
+    WHERE wake_at IS NULL OR wake_at > excluded.wake_at";
+
+/// `$1` is the time, `$2` the revision of the settings, and `$3` the time of a recheck.
+const REQUEUE: &[&str] = &[
+    "
+    WITH batch (group_name, handler, priority, held_until, places) AS ($rows)
+    DELETE FROM tickwheel.wakeups INDEXED BY tickwheel.wakeups_queue
+    WHERE (group_name, priority, handler) IN (SELECT group_name, priority, handler FROM batch)",
+    "
+    WITH batch (group_name, handler, priority, held_until, places) AS ($rows),
+    head AS MATERIALIZED (
+        SELECT *, (
+            SELECT min(due_at) FROM tickwheel.queue INDEXED BY tickwheel.queue_due
+            WHERE is_in_line AND group_name = batch.group_name AND handler = batch.handler
+                AND priority = batch.priority
+        ) AS due_at FROM batch
+    ),
+    decided AS MATERIALIZED (
+        SELECT *, CASE
+            WHEN due_at > $1 THEN due_at
+            WHEN (SELECT revision FROM tickwheel.settings) <> $2 THEN $1
+            WHEN places IS NULL THEN held_until
+            WHEN places > (
+                SELECT count(*) FROM tickwheel.queue INDEXED BY tickwheel.queue_claimed
+                WHERE claimed_group = head.group_name
+            ) THEN held_until
+            WHEN places > 0 AND (
+                SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_claimed
+                WHERE claimed_group = head.group_name
+                    AND (handler <> head.handler OR priority <> head.priority) LIMIT 1
+            ) = 1 THEN $3
+        END AS wake_at FROM head WHERE due_at IS NOT NULL
+    )
+    INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at, is_held)
+    SELECT group_name, handler, priority, wake_at,
+        due_at <= $1 AND coalesce(wake_at > $1, true)
+    FROM decided",
+];
+
+/// `$1` is the time, `$2` the limit on wake-ups, and `$3` the cap on each count.
+///
+/// `level` steps down through the priorities at which a handler has wake-ups, with one lookup for
+/// each, until it has found enough that are due. So it never reads the many wake-ups of a high
+/// priority that lie in the future.
+const FIND_DUE: &str = "
+    WITH RECURSIVE batch (handler, since) AS MATERIALIZED ($rows),
+    level (handler, priority, wake_at, due_levels) AS (
+        SELECT handler, 9223372036854775807, NULL, 0 FROM batch
+        UNION ALL
+        SELECT level.handler, below.priority, below.wake_at, due_levels + (below.wake_at <= $1)
+        FROM level CROSS JOIN tickwheel.wakeups AS below INDEXED BY tickwheel.wakeups_queue
+        ON (below.group_name, below.priority, below.handler) = (
+            SELECT group_name, priority, handler
+            FROM tickwheel.wakeups INDEXED BY tickwheel.wakeups_order
+            WHERE handler = level.handler AND priority < level.priority AND wake_at IS NOT NULL
+            ORDER BY priority DESC, wake_at LIMIT 1
+        )
+        WHERE due_levels < $2
+    ),
+    woken AS (
+        SELECT wakeup.group_name, level.handler, level.priority, wakeup.wake_at
+        FROM level CROSS JOIN tickwheel.wakeups AS wakeup INDEXED BY tickwheel.wakeups_queue
+        ON wakeup.priority = level.priority AND wakeup.handler = level.handler
+        AND wakeup.group_name IN (
+            SELECT group_name FROM tickwheel.wakeups INDEXED BY tickwheel.wakeups_order
+            WHERE handler = level.handler AND priority = level.priority AND wake_at <= $1
+            ORDER BY wake_at LIMIT $2
+        )
+        WHERE level.wake_at <= $1
+        ORDER BY level.priority DESC, wakeup.wake_at, wakeup.rowid LIMIT $2
+    ),
+    found (group_name, handler, priority, since, jobs_since) AS MATERIALIZED (
+        SELECT *, -9223372036854775807 FROM woken
+        UNION ALL
+        SELECT '', handler, 0, (
+            SELECT min(due_at) FROM tickwheel.queue INDEXED BY tickwheel.queue_due
+            WHERE is_in_line AND group_name = '' AND handler = batch.handler
+                AND priority = 0 AND due_at >= batch.since
+        ), since FROM batch
+    )
+    SELECT false, group_name, handler, priority, since, (
+        SELECT count(*) FROM (
+            SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_due
+            WHERE is_in_line AND group_name = found.group_name AND handler = found.handler
+                AND priority = found.priority AND due_at BETWEEN jobs_since AND $1
+            LIMIT $3
+        )
+    ) FROM found WHERE since IS NOT NULL
+    UNION ALL
+    SELECT false, '', '', 0, min(wake_at), 0 FROM level WHERE wake_at > $1
+    UNION ALL
+    SELECT true, '', handler, 0, (
+        SELECT min(due_at) FROM tickwheel.queue INDEXED BY tickwheel.queue_parked
+        WHERE problem IS NOT NULL AND enabled AND handler = batch.handler
+    ), 0 FROM batch";
+
+/// `$1` is the time, and `$2` the limit.
+const FIRST_JOBS: &str = "
+    WITH batch (group_name, handler, priority, place) AS ($rows)
+    SELECT place, job.due_at, job.write_order, job.key
+    FROM batch CROSS JOIN tickwheel.queue AS job INDEXED BY tickwheel.queue_pkey ON job.key IN (
+        SELECT key FROM tickwheel.queue INDEXED BY tickwheel.queue_due
+        WHERE is_in_line AND group_name = batch.group_name AND handler = batch.handler
+            AND priority = batch.priority AND due_at <= $1
+        ORDER BY due_at, write_order LIMIT $2
+    )";
+
+/// Every claim takes its job out of the line here.
+const LIST_CLAIMS: &str = "
+    SELECT key, claim, worker,
+        (SELECT alive_until FROM tickwheel.leases WHERE worker = queue.worker),
+        handler, claimed_group, run_slot IS NOT NULL OR revision = claim
+    FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_claimed
+    WHERE claimed_group IS NOT NULL";
+
 impl Session<'_> {
     /// The store's clock is in this process, so no estimate of it can be wrong.
-    pub(in crate::store::backend) async fn insert(
+    pub(crate) async fn insert(
         &mut self,
         jobs: &[(&Job, &str)],
         _assumed_time: Option<Micros>,
@@ -47,10 +175,8 @@ impl Session<'_> {
             SELECT key, id, handler, group_name, priority, key, enabled AND due_at IS NOT NULL,
                 enabled, due_at, next_slot, planned_at, finished_at, skipped
             FROM batch";
-        let rows = Rows::from_iter(
-            jobs.iter()
-                .map(|&(job, args)| new_definition(job, Some(args))),
-        );
+        let row = |&(job, args)| new_definition(job, Some(args));
+        let rows = Rows::from_iter(jobs.iter().map(row));
         let mut taken = HashSet::new();
         if self.run_on(define, &[], &rows).await?.changed < jobs.len() as u64 {
             let rows = Rows::from_iter(jobs.iter().map(|(job, _)| [job.key.into(), job.id.into()]));
@@ -59,159 +185,21 @@ impl Session<'_> {
         let added = jobs.iter().filter(|(job, _)| !taken.contains(&job.key));
         let rows = Rows::from_iter(added.map(|(job, _)| {
             let [key, _, id, handler, group, priority, ..] = new_definition(job, None);
-            [key, id, handler, group, priority]
-                .into_iter()
-                .chain(new_progress(job))
+            let copied = [key, id, handler, group, priority];
+            copied.into_iter().chain(new_progress(job))
         }));
         self.run_on(enqueue, &[], &rows).await?;
         Ok(taken.into_iter().collect())
     }
 
-    /// A queue has one row here, which keeps the earliest time.
-    pub(in crate::store::backend) async fn wake(&mut self, queues: &Rows<'_>) -> Result<()> {
-        let sql = "
-            INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at) $rows
-            ON CONFLICT DO UPDATE SET wake_at = excluded.wake_at
-            WHERE wake_at IS NULL OR wake_at > excluded.wake_at";
-        self.run_on(sql, &[], queues).await.map(drop)
-    }
-
-    /// `$1` is the time, and `$2` the revision of the settings.
-    pub(in crate::store::backend) async fn requeue(
-        &mut self,
-        values: &[Value<'_>],
-        queues: &Rows<'_>,
-    ) -> Result<u64> {
-        let delete = "
-            WITH batch (group_name, handler, priority, held_until, places) AS ($rows)
-            DELETE FROM tickwheel.wakeups INDEXED BY tickwheel.wakeups_queue
-            WHERE (group_name, priority, handler) IN (SELECT group_name, priority, handler FROM batch)";
-        let insert = "
-            WITH batch (group_name, handler, priority, held_until, places) AS ($rows),
-            head AS MATERIALIZED (
-                SELECT *, (
-                    SELECT min(due_at) FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                    WHERE is_in_line AND group_name = batch.group_name AND handler = batch.handler
-                        AND priority = batch.priority
-                ) AS due_at FROM batch
-            ),
-            decided AS MATERIALIZED (
-                SELECT *, CASE
-                    WHEN due_at > $1 THEN due_at
-                    WHEN (SELECT revision FROM tickwheel.settings) <> $2 THEN $1
-                    WHEN places IS NULL THEN held_until
-                    WHEN places > (
-                        SELECT count(*) FROM tickwheel.queue INDEXED BY tickwheel.queue_claimed
-                        WHERE claimed_group = head.group_name
-                    ) THEN held_until
-                END AS wake_at FROM head WHERE due_at IS NOT NULL
-            )
-            INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at, is_held)
-            SELECT group_name, handler, priority, wake_at,
-                due_at <= $1 AND coalesce(wake_at > $1, true)
-            FROM decided";
-        self.run_on(delete, &[], queues).await?;
-        Ok(self.run_on(insert, values, queues).await?.changed)
-    }
-
-    /// `$1` is the time, `$2` the limit on wake-ups, and `$3` the cap on each count.
-    ///
-    /// `level` steps down through the priorities at which a handler has wake-ups, with one lookup for
-    /// each, until it has found enough that are due. So it never reads the many wake-ups of a high
-    /// priority that lie in the future.
-    pub(in crate::store::backend) async fn find_due(
-        &mut self,
-        values: &[Value<'_>],
-        handlers: &Rows<'_>,
-    ) -> Result<Answer> {
-        // The handlers come as one JSON array, since the limit must apply to all of them at once.
-        let sql = "
-            WITH RECURSIVE batch (handler, since) AS MATERIALIZED (
-                SELECT value ->> 0, value ->> 1 FROM json_each($4)
-            ),
-            level (handler, priority, wake_at, due_levels) AS (
-                SELECT handler, 9223372036854775807, NULL, 0 FROM batch
-                UNION ALL
-                SELECT level.handler, below.priority, below.wake_at, due_levels + (below.wake_at <= $1)
-                FROM level CROSS JOIN tickwheel.wakeups AS below INDEXED BY tickwheel.wakeups_queue
-                ON (below.group_name, below.priority, below.handler) = (
-                    SELECT group_name, priority, handler
-                    FROM tickwheel.wakeups INDEXED BY tickwheel.wakeups_order
-                    WHERE handler = level.handler AND priority < level.priority AND wake_at IS NOT NULL
-                    ORDER BY priority DESC, wake_at LIMIT 1
-                )
-                WHERE due_levels < $2
-            ),
-            woken AS (
-                SELECT wakeup.group_name, level.handler, level.priority, wakeup.wake_at
-                FROM level CROSS JOIN tickwheel.wakeups AS wakeup INDEXED BY tickwheel.wakeups_queue
-                ON wakeup.priority = level.priority AND wakeup.handler = level.handler
-                AND wakeup.group_name IN (
-                    SELECT group_name FROM tickwheel.wakeups INDEXED BY tickwheel.wakeups_order
-                    WHERE handler = level.handler AND priority = level.priority AND wake_at <= $1
-                    ORDER BY wake_at LIMIT $2
-                )
-                WHERE level.wake_at <= $1
-                ORDER BY level.priority DESC, wakeup.wake_at, wakeup.rowid LIMIT $2
-            ),
-            found (group_name, handler, priority, since, jobs_since) AS MATERIALIZED (
-                SELECT *, -9223372036854775807 FROM woken
-                UNION ALL
-                SELECT '', handler, 0, (
-                    SELECT min(due_at) FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                    WHERE is_in_line AND group_name = '' AND handler = batch.handler
-                        AND priority = 0 AND due_at >= batch.since
-                ), since FROM batch
-            )
-            SELECT false, group_name, handler, priority, since, (
-                SELECT count(*) FROM (
-                    SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                    WHERE is_in_line AND group_name = found.group_name AND handler = found.handler
-                        AND priority = found.priority AND due_at BETWEEN jobs_since AND $1
-                    LIMIT $3
-                )
-            ) FROM found WHERE since IS NOT NULL
-            UNION ALL
-            SELECT false, '', '', 0, min(wake_at), 0 FROM level WHERE wake_at > $1
-            UNION ALL
-            SELECT true, '', handler, 0, (
-                SELECT min(due_at) FROM tickwheel.queue INDEXED BY tickwheel.queue_parked
-                WHERE problem IS NOT NULL AND enabled AND handler = batch.handler
-            ), 0 FROM batch";
-        let handlers = to_json(handlers);
-        self.run(sql, &[values, &[(&handlers).into()]].concat())
-            .await
-    }
-
-    /// `$1` is the time, and `$2` the limit.
-    pub(in crate::store::backend) async fn first_jobs(
-        &mut self,
-        values: &[Value<'_>],
-        queues: &Rows<'_>,
-    ) -> Result<Answer> {
-        let sql = "
-            WITH batch (group_name, handler, priority, place) AS ($rows)
-            SELECT place, job.due_at, job.write_order, job.key
-            FROM batch CROSS JOIN tickwheel.queue AS job INDEXED BY tickwheel.queue_pkey ON job.key IN (
-                SELECT key FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                WHERE is_in_line AND group_name = batch.group_name AND handler = batch.handler
-                    AND priority = batch.priority AND due_at <= $1
-                ORDER BY due_at, write_order LIMIT $2
-            )";
-        self.run_on(sql, values, queues).await
-    }
-
     /// `$1` is the claim, `$2` the worker and `$3` the time. `$4` says whether the claim is brief,
     /// which makes no difference here.
-    pub(in crate::store::backend) async fn claim(
-        &mut self,
-        values: &[Value<'_>],
-        shares: &[Share],
-    ) -> Result<Answer> {
+    pub(crate) async fn claim(&mut self, values: &[Value<'_>], shares: &[Share]) -> Result<Answer> {
         let take_turns = "
-            INSERT INTO tickwheel.turns (group_name, turn, paid_until) $rows
-            ON CONFLICT DO UPDATE SET turn = excluded.turn, paid_until = excluded.paid_until
-            WHERE turn = excluded.turn - 1
+            WITH batch (name, seen, paid_until) AS ($rows)
+            REPLACE INTO tickwheel.turns (group_name, turn, paid_until)
+            SELECT name, $1, paid_until FROM batch
+            WHERE seen = coalesce((SELECT turn FROM tickwheel.turns WHERE group_name = name), seen)
             RETURNING group_name";
         let mark = "
             WITH share (group_name, handler, priority, since) AS ($rows)
@@ -229,13 +217,12 @@ impl Session<'_> {
             )";
         // sqlx copies each column of each row by itself, and sends each row to another thread. That
         // would be half of a claim's time, so the jobs come back as one JSON array instead.
+        #[rustfmt::skip]
         let read = concat!(
             "WITH batch (group_name, claim) AS ($rows)
-            SELECT json_group_array(json_array(",
-            definition_columns!(),
-            ", write_order, ",
-            progress_columns!(),
-            "))
+            SELECT json_group_array(json_array(
+                ", definition_columns!(), ", write_order, ", progress_columns!(), "
+            ))
             FROM batch
             CROSS JOIN tickwheel.queue AS queue INDEXED BY tickwheel.queue_claimed
                 ON claimed_group = batch.group_name AND queue.claim = batch.claim
@@ -245,23 +232,21 @@ impl Session<'_> {
         let turns =
             BTreeMap::from_iter(shares.iter().map(|share| (&share.queue.group, share.turn)));
         let rows = Rows::from_iter(turns.iter().filter_map(|(&group, turn)| {
-            turn.map(|turn| [group.into(), (turn.seen + 1).into(), turn.paid_until.into()])
+            turn.map(|turn| [group.into(), turn.seen.into(), turn.paid_until.into()])
         }));
-        let won: HashSet<String> = self.run_on(take_turns, &[], &rows).await?.column()?;
+        let won: HashSet<String> = self.run_on(take_turns, values, &rows).await?.column()?;
 
         // SQLite cannot take a `LIMIT` from each row of a batch, so equal shares go together.
         let mut by_size = BTreeMap::<usize, Rows<'_>>::new();
         for share in shares {
             if share.turn.is_none() || won.contains(&share.queue.group) {
-                let row = queue_id_values(&share.queue)
-                    .into_iter()
-                    .chain([share.from.into()]);
+                let row = queue_row(&share.queue, [share.from.into()]);
                 by_size.entry(share.jobs).or_default().push(row);
             }
         }
         for (size, rows) in by_size {
-            self.run_on(mark, &[values, &[size.into()]].concat(), &rows)
-                .await?;
+            let values = [values, &[size.into()]].concat();
+            self.run_on(mark, &values, &rows).await?;
         }
         let groups = Rows::from_iter(turns.into_keys().map(|group| [group.into(), values[0]]));
         let mut jobs = self.run_on(read, &[], &groups).await?;
@@ -269,28 +254,18 @@ impl Session<'_> {
         Ok(jobs)
     }
 
-    /// Every claim takes its job out of the line here.
-    pub(in crate::store::backend) async fn list_claims(&mut self, _now: Micros) -> Result<Answer> {
-        let sql = "
-            SELECT key, claim, worker,
-                (SELECT alive_until FROM tickwheel.leases WHERE worker = queue.worker),
-                handler, claimed_group, run_slot IS NOT NULL OR revision = claim
-            FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_claimed
-            WHERE claimed_group IS NOT NULL";
-        self.run(sql, &[]).await
-    }
-
-    pub(in crate::store::backend) async fn complete(
+    pub(crate) async fn complete(
         &mut self,
         completions: &[Completion<'_>],
         keep_runs: i64,
-        _are_locked: bool,
+        are_locked: bool,
         now: Micros,
     ) -> Result<Vec<usize>> {
         let find_changed = "
             WITH batch (place, key, expected) AS ($rows)
-            SELECT place FROM batch
-            WHERE expected IS NOT (SELECT revision FROM tickwheel.queue WHERE key = batch.key)";
+            SELECT place FROM batch WHERE expected IS NOT (
+                SELECT revision FROM tickwheel.queue WHERE key = batch.key AND ($1 OR NOT is_edited)
+            )";
         let delete =
             "DELETE FROM tickwheel.queue INDEXED BY tickwheel.queue_pkey WHERE key IN ($list)";
         let replace = concat!(
@@ -310,14 +285,14 @@ impl Session<'_> {
                 FROM batch CROSS JOIN tickwheel.history AS old INDEXED BY tickwheel.history_key
                 ON old.key = batch.key AND old.entry <= batch.last
             )";
-        let rows = Rows::from_iter(completions.iter().enumerate().map(|(place, completion)| {
-            [
-                place.into(),
-                completion.job.key.into(),
-                completion.revision.into(),
-            ]
-        }));
-        let missed: HashSet<usize> = self.run_on(find_changed, &[], &rows).await?.column()?;
+        let mut rows = Rows::default();
+        for (place, it) in completions.iter().enumerate() {
+            rows.push([place.into(), it.job.key.into(), it.revision.into()]);
+        }
+        let changed = self
+            .run_on(find_changed, &[are_locked.into()], &rows)
+            .await?;
+        let missed: HashSet<usize> = changed.column()?;
 
         let [mut finished, mut advanced, mut entries, mut surplus] =
             [(); 4].map(|()| Rows::default());
@@ -334,11 +309,8 @@ impl Session<'_> {
             }
             if let Some(entry) = completion.entry {
                 let finished_handler = is_final.then_some(definition.handler.as_str());
-                entries.push(
-                    [key, finished_handler.into()]
-                        .into_iter()
-                        .chain(entry_values(Some(entry))),
-                );
+                let first = [key, finished_handler.into()];
+                entries.push(first.into_iter().chain(entry_values(Some(entry))));
                 if entry.position > keep_runs {
                     surplus.push([key, (entry.position - keep_runs).into()]);
                 }
@@ -350,22 +322,10 @@ impl Session<'_> {
             (replace, advanced),
             (record, entries),
             (trim, surplus),
+            (WAKE, wakeups.rows()),
         ] {
             self.run_on(sql, &[], &rows).await?;
         }
-        self.wake(&wakeups.rows()).await?;
         Ok(missed.into_iter().collect())
     }
-}
-
-/// The rows as an array of arrays.
-fn to_json(rows: &Rows<'_>) -> String {
-    let cell = |value: &Value<'_>| match *value {
-        Value::Bool(value) => serde_json::Value::from(value),
-        Value::Int(value) => value.into(),
-        Value::Time(value) => value.map(Micros::count).into(),
-        Value::Text(value) => value.into(),
-    };
-    let row = |row: &[Value<'_>]| serde_json::Value::from_iter(row.iter().map(cell));
-    serde_json::Value::from_iter(rows.values.chunks(rows.width.max(1)).map(row)).to_string()
 }

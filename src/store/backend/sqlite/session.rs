@@ -16,7 +16,7 @@ use crate::store::micros::Micros;
 /// The most rows in one statement, which keeps it far below the limit of 32,766 parameters.
 pub(super) const MAX_ROWS: usize = 256;
 
-pub(in crate::store::backend) struct Session<'a> {
+pub(crate) struct Session<'a> {
     pub(super) namespace: &'a Namespace,
     pub(super) on: On<'a>,
     pub(super) limit: Duration,
@@ -36,28 +36,24 @@ impl Session<'_> {
     }
 
     /// Takes the write lock, which a transaction that has read cannot wait for.
-    pub(in crate::store::backend) async fn prepare(&mut self) -> Result<()> {
+    pub(crate) async fn prepare(&mut self) -> Result<()> {
         let sql = "UPDATE tickwheel.version SET version = version WHERE false";
         self.run(sql, &[]).await.map(drop)
     }
 
     /// SQLite runs in this process, and has no clock of its own.
-    pub(in crate::store::backend) async fn read_clock(&mut self) -> Result<()> {
+    pub(crate) async fn read_clock(&mut self) -> Result<()> {
         Ok(())
     }
 
-    pub(in crate::store::backend) async fn run(
-        &mut self,
-        sql: &str,
-        values: &[Value<'_>],
-    ) -> Result<Answer> {
+    pub(crate) async fn run(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Answer> {
         let mut answer = Answer::default();
-        self.add(self.translate(sql), values, &[], &mut answer)
-            .await?;
+        let sql = self.translate(sql);
+        self.add(sql, values, &[], &mut answer).await?;
         Ok(answer)
     }
 
-    pub(in crate::store::backend) async fn run_on(
+    pub(crate) async fn run_on(
         &mut self,
         sql: &str,
         values: &[Value<'_>],
@@ -80,14 +76,12 @@ impl Session<'_> {
     }
 
     fn translate(&self, sql: &str) -> String {
-        let sql = (sql.replace("FOR UPDATE", "").replace("SKIP LOCKED", ""))
-            // SQLite makes up the name of a primary key's index.
-            .replace("tickwheel.queue_pkey", "sqlite_autoindex_tickwheel_queue_1")
-            .replace("tickwheel.turns_pkey", "sqlite_autoindex_tickwheel_turns_1")
-            .replace(
-                "tickwheel.limits_pkey",
-                "sqlite_autoindex_tickwheel_limits_1",
-            );
+        let mut sql = sql.replace("FOR UPDATE", "").replace("SKIP LOCKED", "");
+        // SQLite makes up the name of a primary key's index.
+        for table in ["queue", "turns", "limits"] {
+            let index = format!("sqlite_autoindex_tickwheel_{table}_1");
+            sql = sql.replace(&format!("tickwheel.{table}_pkey"), &index);
+        }
         self.namespace.as_prefix_in(&sql)
     }
 
@@ -99,15 +93,13 @@ impl Session<'_> {
         answer: &mut Answer,
     ) -> Result<()> {
         let query = sqlx::query(AssertSqlSafe(sql));
-        let query = rows
-            .iter()
-            .chain(values)
-            .fold(query, |query, value| match *value {
-                Value::Bool(value) => query.bind(value),
-                Value::Int(value) => query.bind(value),
-                Value::Time(value) => query.bind(value.map(Micros::count)),
-                Value::Text(value) => query.bind(value),
-            });
+        let all = rows.iter().chain(values);
+        let query = all.fold(query, |query, value| match *value {
+            Value::Bool(value) => query.bind(value),
+            Value::Int(value) => query.bind(value),
+            Value::Time(value) => query.bind(value.map(Micros::count)),
+            Value::Text(value) => query.bind(value),
+        });
         let limit = self.limit;
         let mut steps = self.connection().fetch_many(query);
         let read = async {
@@ -122,12 +114,12 @@ impl Session<'_> {
         limited(limit, read).await
     }
 
-    pub(in crate::store::backend) async fn run_script(&mut self, sql: &str) -> Result<()> {
+    pub(crate) async fn run_script(&mut self, sql: &str) -> Result<()> {
         let sql = self.namespace.as_prefix_in(sql);
         limited(self.limit, script(self.connection(), sql)).await
     }
 
-    pub(in crate::store::backend) async fn commit(self) -> Result<()> {
+    pub(crate) async fn commit(self) -> Result<()> {
         match self.on {
             On::Own(mut link) => limited(self.limit, link.commit()).await,
             On::Application(_) => Ok(()),
@@ -142,9 +134,7 @@ fn shift_parameters(sql: &str, by: usize) -> String {
     for piece in pieces {
         let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit());
         let number = piece[..piece.len() - rest.len()].parse::<usize>();
-        let number = number
-            .map(|number| (number + by).to_string())
-            .unwrap_or_default();
+        let number = number.map_or(String::new(), |number| (number + by).to_string());
         out.extend(["$", &number, rest]);
     }
     out

@@ -36,11 +36,11 @@ pub(super) struct Lead {
 }
 
 impl Lead {
-    /// It is four statements from one claim to the next, and one more until its jobs can start. The
+    /// It is four statements from one claim to the next, and two more until its jobs can start. The
     /// rest is a margin for a slow one.
     pub(super) fn for_round_trip(round_trip: Duration) -> Lead {
         Lead {
-            to_start: round_trip.saturating_mul(2).clamp(LEAD.0 / 2, LEAD.1),
+            to_start: round_trip.saturating_mul(3).clamp(LEAD.0 / 2, LEAD.1),
             horizon: round_trip.saturating_mul(7).clamp(LEAD.0, LEAD.1),
         }
     }
@@ -84,9 +84,8 @@ impl Pace {
         // `Rate` lets a start come 5% of `per` early, and leaves 1% to spare. Where those make too
         // narrow a window, `per` is stretched.
         let stretch = NARROWEST_WINDOW.saturating_sub(per / 100 * 6);
-        let rate = Limits::new()
-            .rate(count, per.saturating_add(stretch))
-            .rate?;
+        let per_stretched = per.saturating_add(stretch);
+        let rate = Limits::new().rate(count, per_stretched).rate?;
         let paid_until = state.paid_until.map_or(Time::MIN, Micros::time);
         let adopted = rate.adopt(paid_until, (now + LEAD.1).time());
         Some(Pace {
@@ -124,10 +123,9 @@ impl Allowance {
 
     pub(super) fn new(state: &GroupState, lead: Lead, now: Micros) -> Allowance {
         Allowance {
-            places: if state.is_paused {
-                Some(0)
-            } else {
-                state.limits.max_concurrency()
+            places: match state.is_paused {
+                true => Some(0),
+                false => state.limits.max_concurrency(),
             },
             claimed: state.claimed,
             pace: Pace::new(state, lead, now),
@@ -140,9 +138,8 @@ impl Allowance {
 
     /// How many jobs may be claimed, up to `most`.
     pub(super) fn available(&self, most: usize) -> usize {
-        let most = self
-            .places
-            .map_or(most, |places| most.min(places.saturating_sub(self.claimed)));
+        let places = self.places.unwrap_or(usize::MAX);
+        let most = most.min(places.saturating_sub(self.claimed));
         let Some(mut pace) = self.pace else {
             return most;
         };

@@ -89,12 +89,17 @@ impl Bookmarks {
         }
         if !matches!(start, Start::PastUnreadable(_)) {
             let plain = queues.iter().filter(|due| due.queue.is_plain());
-            self.heads = (
-                plain
-                    .map(|due| (due.queue.handler.clone(), due.since))
-                    .collect(),
-                time,
-            );
+            let heads = plain.map(|due| (due.queue.handler.clone(), due.since));
+            self.heads = (heads.collect(), time);
+        }
+    }
+
+    /// When another look is needed for the jobs that one from `start` has passed over, if it has.
+    pub(super) fn look_again_at(&self, start: Start, now: Instant) -> Option<Instant> {
+        match start {
+            Start::Front => None,
+            Start::LastHeads => Some(self.front_at),
+            Start::PastUnreadable(_) => Some(now),
         }
     }
 

@@ -5,7 +5,7 @@
 //! all workers see the same line. A queue with no group takes its turns as if it were a group.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::time::Duration;
 
 use super::allowance::{Allowance, Window};
@@ -17,6 +17,9 @@ use crate::store::model::QueueId;
 /// A queue of another worker's handler gets this long to take its turn. It may have no worker.
 const RIVAL_GRACE: Duration = Duration::from_secs(1);
 
+/// How many jobs a claim has got from each queue.
+pub(super) type Served = HashMap<QueueId, usize>;
+
 /// A queue that is due, or that waits for a group of which another queue is.
 #[derive(Debug)]
 pub(super) struct Member {
@@ -27,12 +30,25 @@ pub(super) struct Member {
     pub(super) is_own: bool,
 }
 
+impl Member {
+    pub(super) fn own(due: DueQueue) -> Member {
+        Member {
+            queue: due.queue,
+            since: Some(due.since),
+            is_own: true,
+        }
+    }
+}
+
 /// A group, or a queue that has none.
 #[derive(Debug)]
 pub(super) struct Contender {
     members: Vec<Member>,
     place: Micros,
+    /// What its limits allow, less what it has been dealt.
     allowance: Allowance,
+    /// The same before it was dealt anything.
+    whole_allowance: Allowance,
     /// The group's turn in the database, as it was read with its limits.
     seen_turn: i64,
     /// The jobs that it would start, in order, as stretches of one member's jobs: the member's
@@ -49,20 +65,15 @@ pub(super) struct Contender {
 impl Contender {
     /// One queue, with no limits. `place` is its place in line.
     pub(super) fn new(due: DueQueue, place: Micros) -> Contender {
-        let jobs = if due.jobs < COUNT_CAP {
-            due.jobs
-        } else {
-            usize::MAX
-        };
-        let member = Member {
-            queue: due.queue,
-            since: Some(due.since),
-            is_own: true,
+        let jobs = match due.jobs {
+            COUNT_CAP.. => usize::MAX,
+            jobs => jobs,
         };
         Contender {
-            members: vec![member],
+            members: vec![Member::own(due)],
             place,
             allowance: Allowance::UNLIMITED,
+            whole_allowance: Allowance::UNLIMITED,
             seen_turn: 0,
             lineup: VecDeque::from_iter((jobs > 0).then_some((0, jobs))),
             yields_to: None,
@@ -84,11 +95,7 @@ impl Contender {
         if let Some(since) = member.since.filter(|_| member.is_own) {
             self.place = self.place.min(since);
         }
-        match self
-            .members
-            .iter_mut()
-            .find(|known| known.queue == member.queue)
-        {
+        match self.members.iter_mut().find(|it| it.queue == member.queue) {
             Some(known) => known.since = known.since.into_iter().chain(member.since).min(),
             None => {
                 self.members.push(member);
@@ -98,7 +105,8 @@ impl Contender {
     }
 
     pub(super) fn set_limits(&mut self, allowance: Allowance, seen_turn: i64) {
-        (self.allowance, self.seen_turn) = (allowance, seen_turn);
+        (self.allowance, self.whole_allowance) = (allowance, allowance);
+        self.seen_turn = seen_turn;
     }
 
     /// Whether it may start a job, and it takes the jobs' own times to tell from which queue.
@@ -112,14 +120,8 @@ impl Contender {
         for (at, (member, places)) in self.members.iter().zip(firsts).enumerate() {
             // Behind the last of a full list there may be more, so no later job is known to be next.
             let is_last_known = |nth| member.is_own && nth + 1 == limit;
-            let rank = |(nth, &place)| {
-                (
-                    Reverse(member.queue.priority),
-                    place,
-                    at,
-                    is_last_known(nth),
-                )
-            };
+            let priority = Reverse(member.queue.priority);
+            let rank = |(nth, &place)| (priority, place, at, is_last_known(nth));
             jobs.extend(places.iter().enumerate().map(rank));
         }
         jobs.sort_unstable();
@@ -148,11 +150,8 @@ impl Contender {
 
     /// The priority of the job that it would start next, if it may start one.
     fn next_priority(&self) -> Option<i64> {
-        let &(at, _) = self
-            .lineup
-            .front()
-            .filter(|_| self.allowance.available(1) > 0)?;
-        Some(self.members[at].queue.priority)
+        let &(at, _) = self.lineup.front()?;
+        (self.allowance.available(1) > 0).then(|| self.members[at].queue.priority)
     }
 
     fn take(&mut self) {
@@ -171,34 +170,46 @@ impl Contender {
             seen: self.seen_turn,
             paid_until: self.allowance.paid_until().unwrap_or(now),
         });
-        let dealt = self
-            .members
-            .iter()
-            .zip(&self.dealt)
-            .filter(|(_, jobs)| **jobs > 0 || self.allowance.must_be_stored());
+        let dealt = self.members.iter().zip(&self.dealt);
+        let dealt = dealt.filter(|(_, jobs)| **jobs > 0 || self.allowance.must_be_stored());
         dealt.map(move |(member, &jobs)| Share {
             queue: member.queue.clone(),
             jobs,
-            // A plain queue was found by its first job, so nothing before that is worth reading.
-            from: member
-                .since
-                .filter(|_| member.queue.is_plain())
-                .unwrap_or(Micros::MIN),
+            from: match member.since {
+                // A plain queue was found by its first job, so nothing before that is worth reading.
+                Some(head) if member.queue.is_plain() => head,
+                _ => Micros::MIN,
+            },
             turn,
         })
     }
 
-    /// The wake-ups to replace after the claim.
-    pub(super) fn requeues(&self, now: Micros) -> Vec<Requeue> {
+    /// If the claim has got fewer jobs than the group's rate was charged for, takes the rest back.
+    /// Returns the group and the state that its rate should then have.
+    pub(super) fn refund(&mut self, served: &Served) -> Option<(&str, Micros)> {
+        self.allowance.paid_until()?;
+        let claimed: usize = self.queues().filter_map(|queue| served.get(queue)).sum();
+        if claimed == self.dealt.iter().sum::<usize>() {
+            return None;
+        }
+        self.allowance = self.whole_allowance;
+        (0..claimed).for_each(|_| _ = self.allowance.take());
+        Some((self.group(), self.allowance.paid_until()?))
+    }
+
+    /// The wake-ups to replace after the claim. `lowest` is what [`deal`] was given.
+    pub(super) fn requeues(&self, lowest: i64, now: Micros) -> Vec<Requeue> {
         let is_served = self.dealt.iter().any(|&jobs| jobs > 0);
         // One that could have had a job, and only found no room, keeps its wake-ups and its place.
-        if self.members[0].queue.is_plain() || (!is_served && self.next_priority().is_some()) {
+        // One that was outranked does not. Its wake-ups may be for queues that are empty by now, and
+        // those would fill every look.
+        let has_found_no_room = !is_served && self.next_priority() >= Some(lowest);
+        if self.members[0].queue.is_plain() || has_found_no_room {
             return Vec::new();
         }
         let rival = self.yields_to.filter(|_| self.lineup.is_empty());
-        let hold = self
-            .allowance
-            .hold(if is_served { now } else { self.place.min(now) });
+        let place = if is_served { now } else { self.place.min(now) };
+        let hold = self.allowance.hold(place);
         let requeue = |(at, member): (usize, &Member)| {
             let hold = match (member.is_own, member.since) {
                 // The rival's worker wakes this queue when it has had its turn, but it may never come.
@@ -216,11 +227,8 @@ impl Contender {
             let queue = member.queue.clone();
             Some(Requeue { queue, hold })
         };
-        self.members
-            .iter()
-            .enumerate()
-            .filter_map(requeue)
-            .collect()
+        let members = self.members.iter().enumerate();
+        members.filter_map(requeue).collect()
     }
 
     /// Whether the group has room left for a queue of another worker that has been waiting for it.
@@ -233,9 +241,7 @@ impl Contender {
 /// Shares `room` among the contenders, one job at a time. No job below the priority `lowest` is dealt.
 pub(super) fn deal(contenders: &mut [Contender], room: usize, lowest: i64) {
     let entry = |contender: &Contender, at: usize, laps: usize| {
-        let priority = contender
-            .next_priority()
-            .filter(|&priority| priority >= lowest)?;
+        let priority = contender.next_priority().filter(|&it| it >= lowest)?;
         Some((priority, Reverse((laps, contender.place, at))))
     };
     let all = contenders.iter().enumerate();

@@ -58,7 +58,7 @@ fn dealt(contenders: &mut [Contender], room: usize, lowest: i64) -> Vec<usize> {
 }
 
 fn holds(contender: &Contender) -> Vec<(String, Micros)> {
-    let requeues = contender.requeues(at(NOW)).into_iter();
+    let requeues = contender.requeues(i64::MIN, at(NOW)).into_iter();
     requeues
         .map(|it| (it.queue.handler, it.hold.until))
         .collect()
@@ -90,7 +90,10 @@ fn a_group_that_was_served_goes_to_the_back_and_one_that_found_no_room_keeps_its
     limit(&mut all[0], 1);
     assert_eq!(dealt(&mut all, 1, i64::MIN), [1, 0, 0]);
     let (until, places) = (at(NOW), Some(1));
-    assert_eq!(all[0].requeues(until)[0].hold, Hold { until, places });
+    assert_eq!(
+        all[0].requeues(i64::MIN, until)[0].hold,
+        Hold { until, places }
+    );
     assert_eq!(all[0].shares(until).next().unwrap().turn.unwrap().seen, 7);
     assert_eq!((holds(&all[1]).len(), holds(&all[2]).len()), (0, 1));
 }
