@@ -39,11 +39,17 @@ fn main() -> std::process::ExitCode {
             .target(2.0),
     );
     let five_at_once = Some(Limits::new().concurrency(5));
+    let ten_a_second = Some(Limits::new().rate(10, Duration::from_secs(1)));
     all.extend([
         far_away("limited", 20, 500, five_at_once).row(
             "time",
             Nanos,
             "20 ms away, a group with a limit of 5, time per job",
+        ),
+        far_away("rate", 100, 300, ten_a_second).row(
+            "time",
+            Nanos,
+            "100 ms away, a group with a rate of 10 a second, time per job",
         ),
         far_away("drain", 50, 20_000, None).row("time", Nanos, "50 ms away, a drain, time per job"),
     ]);

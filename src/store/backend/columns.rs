@@ -74,6 +74,12 @@ macro_rules! progress_fields {
             () => { concat!(stringify!($first), $(", ", stringify!($field)),*) };
         }
 
+        /// The same columns of the table `batch`.
+        #[cfg(feature = "postgres")]
+        macro_rules! batch_progress_columns {
+            () => { concat!("batch.", stringify!($first), $(", batch.", stringify!($field)),*) };
+        }
+
         /// A whole row of `queue`. The handler, the group and the priority are copies from the
         /// definition, so that a claim can find its jobs with one index.
         macro_rules! queue_columns {
@@ -90,7 +96,7 @@ macro_rules! progress_fields {
             Ok(Progress { $first: row.take()?, $($field: row.take()?),* })
         }
 
-        fn progress_values(progress: &Progress) -> [Value<'_>; PROGRESS_COLUMNS] {
+        pub(crate) fn progress_values(progress: &Progress) -> [Value<'_>; PROGRESS_COLUMNS] {
             [(&progress.$first).into(), $((&progress.$field).into()),*]
         }
     };
@@ -206,4 +212,6 @@ pub(crate) fn read_queue_id(row: &mut Reader) -> Result<QueueId> {
     })
 }
 
+#[cfg(feature = "postgres")]
+pub(crate) use batch_progress_columns;
 pub(crate) use {definition_columns, entry_columns, progress_columns, queue_columns};

@@ -180,7 +180,7 @@ pub(crate) async fn requeue(
 }
 
 /// The due jobs of a queue are counted only this far. One with this many may have any number.
-pub(crate) const COUNT_CAP: usize = 32;
+pub(crate) const COUNT_CAP: usize = 8;
 
 /// A queue that may have jobs to claim.
 #[derive(Clone, Debug)]

@@ -93,7 +93,7 @@ pub(crate) struct Answer {
     pub(super) rows: Vec<Cells>,
     /// How many rows it wrote, if it is one that writes.
     pub(crate) changed: u64,
-    /// Each row is a JSON array of arrays, which stand for the real rows.
+    /// Each row is one text that lists JSON arrays, and those are the real rows.
     #[cfg(feature = "sqlite")]
     pub(super) is_packed: bool,
 }
@@ -104,17 +104,16 @@ impl Answer {
         self,
         mut read: impl FnMut(&mut Reader) -> Result<T>,
     ) -> Result<C> {
-        let read = |cells| read(&mut Reader { cells, next: 0 });
         #[cfg(feature = "sqlite")]
         if self.is_packed {
-            let mut rows = Vec::new();
-            for packed in &self.rows {
-                let unpacked = serde_json::from_str(&String::read(packed, 0)?);
-                rows.append(&mut unpacked.map_err(|error| sqlx::Error::Decode(error.into()))?);
-            }
-            return rows.into_iter().map(Cells::Json).map(read).collect();
+            let parts = self.rows.into_iter().map(|part| Reader::new(part).take());
+            let mut rows = Reader::new(Cells::Packed(
+                parts.collect::<Result<Vec<String>>>()?.concat(),
+            ));
+            return std::iter::from_fn(|| rows.has_more().then(|| read(&mut rows))).collect();
         }
-        self.rows.into_iter().map(read).collect()
+        let rows = self.rows.into_iter();
+        rows.map(|row| read(&mut Reader::new(row))).collect()
     }
 
     /// Calls `visit` for each row.
@@ -129,16 +128,18 @@ impl Answer {
 
     /// The first column of the first row, if there is one.
     pub(crate) fn first<T: Cell>(self) -> Result<Option<T>> {
-        self.rows.first().map(|row| T::read(row, 0)).transpose()
+        let first = self.rows.into_iter().next();
+        first.map(|row| Reader::new(row).take()).transpose()
     }
 }
 
 /// A row of a result.
-pub(crate) enum Cells {
+pub(super) enum Cells {
     #[cfg(feature = "sqlite")]
     Sqlite(sqlx::sqlite::SqliteRow),
+    /// The JSON of many rows, which are read one after another.
     #[cfg(feature = "sqlite")]
-    Json(Vec<serde_json::Value>),
+    Packed(String),
     #[cfg(feature = "postgres")]
     Postgres(sqlx::postgres::PgRow),
 }
@@ -146,79 +147,93 @@ pub(crate) enum Cells {
 /// Reads a row from left to right.
 pub(crate) struct Reader {
     cells: Cells,
+    /// The next column, or the next byte of packed rows.
     next: usize,
 }
 
 impl Reader {
-    pub(crate) fn take<T: Cell>(&mut self) -> Result<T> {
-        self.next += 1;
-        T::read(&self.cells, self.next - 1)
+    fn new(cells: Cells) -> Reader {
+        Reader { cells, next: 0 }
     }
 
-    /// Passes over this many columns.
+    pub(crate) fn take<T: Cell>(&mut self) -> Result<T> {
+        T::read(self)
+    }
+
+    /// Passes over this many columns of a row that is not packed.
     pub(crate) fn skip(&mut self, columns: usize) {
         self.next += columns;
     }
+
+    #[cfg(feature = "sqlite")]
+    fn has_more(&self) -> bool {
+        matches!(&self.cells, Cells::Packed(json) if !json[self.next..].chars().all(is_punctuation))
+    }
+}
+
+#[cfg(feature = "sqlite")]
+fn is_punctuation(c: char) -> bool {
+    matches!(c, '[' | ']' | ',')
+}
+
+/// Reads the value that follows the byte `next` of packed rows, and moves `next` behind it.
+#[cfg(feature = "sqlite")]
+fn unpack<T: serde::de::DeserializeOwned>(json: &str, next: &mut usize) -> Result<Option<T>> {
+    let rest = json[*next..].trim_start_matches(is_punctuation);
+    // Most of a job's columns are null, and this is far quicker than the parser.
+    if let Some(after) = rest.strip_prefix("null") {
+        *next = json.len() - after.len();
+        return Ok(None);
+    }
+    let mut values = serde_json::Deserializer::from_str(rest).into_iter();
+    let value = values.next().transpose();
+    *next = json.len() - rest.len() + values.byte_offset();
+    Ok(value.map_err(|error| sqlx::Error::Decode(error.into()))?)
 }
 
 /// A type that a column is read as. The schema fixes the types, so they are not checked again.
 pub(crate) trait Cell: Sized {
-    fn read(cells: &Cells, index: usize) -> Result<Self>;
+    fn read(row: &mut Reader) -> Result<Self>;
 }
 
-/// `$from_json` makes the type from a number in a packed row.
-macro_rules! nullable_cell {
-    ($type:ty, $from_json:expr) => {
+/// Lets a column be read as `$type`, with a null as its default, and as an `Option` of it. SQLite
+/// gives a `$plain` or, in packed rows, a `$packed`. The two functions make the type from those.
+macro_rules! cell {
+    ($type:ty, $plain:ty => $from_plain:expr, $packed:ty => $from_packed:expr) => {
         impl Cell for Option<$type> {
-            fn read(cells: &Cells, index: usize) -> Result<Self> {
+            fn read(Reader { cells, next }: &mut Reader) -> Result<Self> {
+                // In packed rows, this steps over the bracket or the comma before the value.
+                let column = std::mem::replace(next, *next + 1);
                 Ok(match cells {
                     #[cfg(feature = "sqlite")]
-                    Cells::Sqlite(row) => row.try_get_unchecked(index)?,
+                    Cells::Sqlite(row) => row
+                        .try_get_unchecked::<Option<$plain>, _>(column)?
+                        .map($from_plain),
                     #[cfg(feature = "sqlite")]
-                    Cells::Json(row) => row[index].as_i64().map($from_json),
+                    Cells::Packed(json) => unpack::<$packed>(json, next)?.map($from_packed),
                     #[cfg(feature = "postgres")]
-                    Cells::Postgres(row) => row.try_get_unchecked(index)?,
+                    Cells::Postgres(row) => row.try_get_unchecked(column)?,
                 })
+            }
+        }
+
+        impl Cell for $type {
+            fn read(row: &mut Reader) -> Result<Self> {
+                Option::<$type>::read(row).map(Option::unwrap_or_default)
             }
         }
     };
 }
 
-nullable_cell!(bool, |number| number != 0);
-nullable_cell!(i64, |number| number);
-nullable_cell!(Micros, Micros::new);
-
-impl Cell for Option<String> {
-    fn read(cells: &Cells, index: usize) -> Result<Self> {
-        let bytes: Option<&[u8]> = match cells {
-            #[cfg(feature = "sqlite")]
-            Cells::Sqlite(row) => row.try_get_unchecked(index)?,
-            #[cfg(feature = "sqlite")]
-            Cells::Json(row) => return Ok(row[index].as_str().map(str::to_owned)),
-            #[cfg(feature = "postgres")]
-            Cells::Postgres(row) => row.try_get_unchecked(index)?,
-        };
-        // SQLite lets any bytes into a text column, and one such row must not fail a whole batch.
-        Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
-    }
-}
-
-/// A null is read as `false`, zero or the empty text.
-macro_rules! cell_or_default {
-    ($($type:ty),*) => {$(
-        impl Cell for $type {
-            fn read(cells: &Cells, index: usize) -> Result<Self> {
-                Option::<$type>::read(cells, index).map(Option::unwrap_or_default)
-            }
-        }
-    )*};
-}
-
-cell_or_default!(bool, i64, Micros, String);
+cell!(bool, bool => bool::from, i64 => |number| number != 0);
+cell!(i64, i64 => i64::from, i64 => i64::from);
+cell!(Micros, i64 => Micros::new, i64 => Micros::new);
+// SQLite lets any bytes into a text column, and one such row must not fail a whole batch.
+cell!(String, &[u8] => |it| String::from_utf8_lossy(it).into_owned(), String => String::from);
 
 /// A count, or a row's place in a batch.
 impl Cell for usize {
-    fn read(cells: &Cells, index: usize) -> Result<Self> {
-        i64::read(cells, index).map(|count| count.try_into().unwrap_or(0))
+    fn read(row: &mut Reader) -> Result<Self> {
+        i64::read(row).map(|count| count.try_into().unwrap_or(0))
     }
 }

@@ -54,7 +54,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 const LEASES: (Duration, Duration) = (Duration::from_millis(100), DAY);
 
 /// The most jobs that one statement claims or completes, and about the most bytes.
-const MAX_BATCH: usize = 1024;
+const MAX_BATCH: usize = 2048;
 const MAX_BATCH_AND_BYTES: (usize, usize) = (MAX_BATCH, 8 << 20);
 
 tokio::task_local! {

@@ -73,6 +73,10 @@ impl Workload {
         }
         match engine {
             Engine::Sqlite => case,
+            // awa takes longer to load the finished jobs than the harness allows a measurement.
+            Engine::Postgres if matches!(self, Workload::DrainMixed) => {
+                case.entrant("graphile_worker", self.of::<Graphile>(engine))
+            }
             Engine::Postgres => case
                 .entrant("awa", self.of::<Awa>(engine))
                 .entrant("graphile_worker", self.of::<Graphile>(engine)),

@@ -229,7 +229,8 @@ CREATE INDEX tickwheel_definitions_removed ON tickwheel_definitions (key) WHERE 
 
 CREATE INDEX tickwheel_queue_due ON tickwheel_queue (group_name, handler, priority, due_at, write_order)
     WHERE is_in_line;
-CREATE INDEX tickwheel_queue_claimed ON tickwheel_queue (claimed_group) WHERE claimed_group IS NOT NULL;
+CREATE INDEX tickwheel_queue_claimed ON tickwheel_queue (claimed_group, claim)
+    WHERE claimed_group IS NOT NULL;
 CREATE INDEX tickwheel_queue_edited ON tickwheel_queue (key) WHERE is_edited;
 CREATE INDEX tickwheel_queue_parked ON tickwheel_queue (handler, due_at)
     WHERE problem IS NOT NULL AND enabled;

@@ -179,8 +179,9 @@ impl Backend {
         let settings = self.settings(begin, true);
         let sql = format!("BEGIN ISOLATION LEVEL READ COMMITTED; {settings}, {CLOCK}");
         let asked = Instant::now();
-        let row = link.call(|on| on.fetch_one(AssertSqlSafe(sql))).await?;
-        self.clock.observe(Micros::new(row.try_get(1)?), asked);
+        let rows = link.call(|on| on.fetch_all(AssertSqlSafe(sql))).await?;
+        let last = rows.last().ok_or(sqlx::Error::RowNotFound)?;
+        self.clock.observe(Micros::new(last.try_get(1)?), asked);
         let on = On::Transaction(link);
         Ok(AnySession::Postgres(Session::new(self, on, turn)))
     }
@@ -210,9 +211,12 @@ impl Backend {
             let millis = time.map(|time| time.as_millis().clamp(1, i32::MAX as u128));
             sql.extend(millis.map(|millis| format!("{set} {name} = {millis};")));
         }
-        // A commit must wait for the disk. Any level above `on` is left as it is.
+        // A commit must wait for the disk. Any level above `on` is left as it is. A cache of lookups,
+        // which servers have from version 14 on, only costs time here, since no key comes twice.
         sql + &format!(
             "{set} default_transaction_isolation = 'read committed';
+             SELECT set_config('enable_memoize', 'off', {is_local})
+             WHERE current_setting('enable_memoize', true) = 'on';
              SELECT CASE current_setting('synchronous_commit')
                  WHEN 'off' THEN set_config('synchronous_commit', 'on', {is_local}) END"
         )

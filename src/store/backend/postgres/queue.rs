@@ -6,8 +6,8 @@
 
 use super::Session;
 use crate::store::backend::columns::{
-    definition_columns, entry_columns, entry_values, progress_columns, queue_columns, queue_row,
-    queue_values,
+    batch_progress_columns, definition_columns, entry_columns, entry_values, progress_columns,
+    progress_values, queue_row,
 };
 use crate::store::backend::queue::{Completion, Share, Statements, new_definition, new_progress};
 use crate::store::backend::{Answer, Rows, Value};
@@ -292,9 +292,9 @@ impl Session<'_> {
     /// only look at `xmax`, which names the last transaction to have locked the row. They pass the row
     /// over unless that is none or the claim's own, and the caller then goes the slow way, with locks.
     ///
-    /// `$1` is the time, `$2` the entries to keep, and `$3` whether the session has locked the rows.
-    /// Each statement returns the places of the jobs that it has not written. It first compares the
-    /// counts, which is quicker than the search and usually shows that there are none.
+    /// `$1` is the time, `$2` the entries to keep, `$3` whether the session has locked the rows, and
+    /// `$4` their new revision. Each statement returns the places of the jobs that it has not written.
+    /// It first compares the counts, which is quicker and usually shows that there are none.
     pub(crate) async fn complete(
         &mut self,
         completions: &[Completion<'_>],
@@ -302,39 +302,45 @@ impl Session<'_> {
         are_locked: bool,
         now: Micros,
     ) -> Result<Vec<usize>> {
-        // One-shots that have succeeded leave the queue.
+        // One-shots that have succeeded leave the queue. `$6` is the batch's column of keys, and the
+        // `coalesce` keeps the planner from making a join of the condition inside it.
         let finish = concat!(
-            "WITH batch (place, key, expected, ", entry_columns!(), ") AS ($rows),
+            "WITH batch (place, key, expected, finished_handler, ", entry_columns!(), ") AS ($rows),
             written AS (
-                DELETE FROM tickwheel.queue USING batch, LATERAL (
-                    SELECT ctid FROM tickwheel.queue
-                    WHERE key = batch.key AND revision = expected
-                        AND ($3 OR NOT is_edited AND xmax IN ('0', xmin))
-                    OFFSET 0
-                ) AS held
-                WHERE queue.ctid = held.ctid
-                RETURNING batch.*, group_name, handler, priority
+                DELETE FROM tickwheel.queue WHERE key = ANY ($6) AND coalesce(
+                    (key, revision) IN (SELECT key, expected FROM batch)
+                        AND ($3 OR NOT is_edited AND xmax IN ('0', xmin)),
+                    false
+                )
+                RETURNING key, revision, group_name, handler, priority
+            ),
+            refused AS (
+                SELECT place FROM batch
+                WHERE (SELECT count(*) FROM written) < (SELECT count(*) FROM batch)
+                    AND (key, expected) NOT IN (SELECT key, revision FROM written)
             ),
             recorded AS (
                 INSERT INTO tickwheel.history (key, finished_handler, ", entry_columns!(), ")
-                SELECT key, handler, ", entry_columns!(), " FROM written
+                SELECT key, finished_handler, ", entry_columns!(), " FROM batch
+                WHERE place NOT IN (SELECT place FROM refused)
             ),
             woken AS (
                 INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
                 SELECT DISTINCT group_name, handler, priority, $1 FROM written WHERE group_name <> ''
             )
-            SELECT place FROM batch
-            WHERE (SELECT count(*) FROM written) < (SELECT count(*) FROM batch)
-                AND place NOT IN (SELECT place FROM written)"
+            SELECT place FROM refused"
         );
         // All other jobs get their new row.
         #[rustfmt::skip]
         let advance = concat!(
-            "WITH batch (place, expected, freed_group, ", queue_columns!(), ", ", entry_columns!(), ")
-                AS ($rows),
+            "WITH batch (
+                place, key, expected, freed_group, is_in_line, ", progress_columns!(), ", ", entry_columns!(), "
+            ) AS ($rows),
             written AS (
                 UPDATE tickwheel.queue
-                SET (", queue_columns!(), ") = (SELECT ", queue_columns!(), " FROM (SELECT batch.*) AS new)
+                SET revision = $4, is_in_line = batch.is_in_line, is_edited = false, claim = NULL,
+                    worker = NULL, claimed_at = NULL, claimed_group = NULL,
+                    (", progress_columns!(), ") = (", batch_progress_columns!(), ")
                 FROM batch, LATERAL (
                     SELECT ctid FROM tickwheel.queue
                     WHERE key = batch.key AND revision = expected
@@ -342,8 +348,8 @@ impl Session<'_> {
                     OFFSET 0
                 ) AS held
                 WHERE queue.ctid = held.ctid
-                RETURNING place, freed_group, queue.key, queue.group_name, queue.handler,
-                    queue.priority, queue.is_in_line, queue.due_at, ", entry_columns!(), "
+                RETURNING place, freed_group, queue.key, group_name, handler, priority,
+                    queue.is_in_line, queue.due_at, ", entry_columns!(), "
             ),
             recorded AS (
                 INSERT INTO tickwheel.history (key, ", entry_columns!(), ")
@@ -372,18 +378,30 @@ impl Session<'_> {
             WHERE (SELECT count(*) FROM written) < (SELECT count(*) FROM batch)
                 AND place NOT IN (SELECT place FROM written)"
         );
-        let (mut finishing, mut advancing, revision) = (Rows::default(), Rows::default(), random());
+        let (mut finishing, mut advancing) = (Rows::default(), Rows::default());
         for (place, completion) in completions.iter().enumerate() {
             let (job, entry) = (completion.job, entry_values(completion.entry));
             let (place, expected) = (Value::from(place), Value::from(completion.revision));
             if completion.is_final(keep_runs) {
-                finishing.push([place, job.key.into(), expected].into_iter().chain(entry));
+                let first = [
+                    place,
+                    job.key.into(),
+                    expected,
+                    (&job.definition.handler).into(),
+                ];
+                finishing.push(first.into_iter().chain(entry));
             } else {
-                let first = [place, expected, completion.group.into()].into_iter();
-                advancing.push(first.chain(queue_values(job, revision)).chain(entry));
+                let (group, is_in_line) = (completion.group.into(), job.is_claimable().into());
+                let first = [place, job.key.into(), expected, group, is_in_line].into_iter();
+                advancing.push(first.chain(progress_values(&job.progress)).chain(entry));
             }
         }
-        let values = [now.into(), keep_runs.into(), are_locked.into()];
+        let values = [
+            now.into(),
+            keep_runs.into(),
+            are_locked.into(),
+            random().into(),
+        ];
         let mut refused = Vec::new();
         for (sql, rows) in [(finish, finishing), (advance, advancing)] {
             refused.append(&mut self.run_on(sql, &values, &rows).await?.column()?);

@@ -2,7 +2,7 @@
 //!
 //! A write has the whole file to itself and a statement costs no round trip, so an operation here
 //! may be several plain statements. SQLite has no `LATERAL`. The first rows of each of many queues
-//! are found with `key IN (SELECT … LIMIT …)` instead.
+//! are found with a subquery that gives their keys instead.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -207,27 +207,26 @@ impl Session<'_> {
             SET is_in_line = false, revision = $1, claim = $1, worker = $2, claimed_at = $3,
                 claimed_group = group_name
             WHERE key IN (
-                SELECT job.key
-                FROM share CROSS JOIN tickwheel.queue AS job INDEXED BY tickwheel.queue_pkey ON job.key IN (
-                    SELECT key FROM tickwheel.queue INDEXED BY tickwheel.queue_due
-                    WHERE is_in_line AND group_name = share.group_name AND handler = share.handler
-                        AND priority = share.priority AND due_at BETWEEN share.since AND $3
-                    ORDER BY due_at, write_order LIMIT $5
-                )
+                SELECT value FROM share, json_each((
+                    SELECT json_group_array(key) FROM (
+                        SELECT key FROM tickwheel.queue INDEXED BY tickwheel.queue_due
+                        WHERE is_in_line AND group_name = share.group_name AND handler = share.handler
+                            AND priority = share.priority AND due_at BETWEEN share.since AND $3
+                        ORDER BY due_at, write_order LIMIT $5
+                    )
+                ))
             )";
         // sqlx copies each column of each row by itself, and sends each row to another thread. That
-        // would be half of a claim's time, so the jobs come back as one JSON array instead.
+        // would be half of a claim's time, so the jobs come back as one text instead.
         #[rustfmt::skip]
         let read = concat!(
             "WITH batch (group_name, claim) AS ($rows)
-            SELECT json_group_array(json_array(
-                ", definition_columns!(), ", write_order, ", progress_columns!(), "
+            SELECT group_concat((
+                SELECT json_array(", definition_columns!(), ", write_order, ", progress_columns!(), ")
+                FROM tickwheel.definitions AS job WHERE job.key = queue.key
             ))
-            FROM batch
-            CROSS JOIN tickwheel.queue AS queue INDEXED BY tickwheel.queue_claimed
-                ON claimed_group = batch.group_name AND queue.claim = batch.claim
-            CROSS JOIN tickwheel.definitions AS job INDEXED BY tickwheel.definitions_key
-                ON job.key = queue.key"
+            FROM batch CROSS JOIN tickwheel.queue AS queue INDEXED BY tickwheel.queue_claimed
+                ON claimed_group = batch.group_name AND queue.claim = batch.claim"
         );
         let turns =
             BTreeMap::from_iter(shares.iter().map(|share| (&share.queue.group, share.turn)));

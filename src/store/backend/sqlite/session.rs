@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use sqlx::error::BoxDynError;
-use sqlx::sqlite::SqliteValueRef;
-use sqlx::{AssertSqlSafe, Decode, Either, Executor, Sqlite, SqliteConnection};
+use sqlx::{AssertSqlSafe, Either, Executor, SqliteConnection};
 
 use super::link::{Link, script};
 use crate::store::backend::value::{Answer, Cells};
@@ -120,10 +118,14 @@ impl Session<'_> {
     }
 
     pub(crate) async fn commit(self) -> Result<()> {
-        match self.on {
-            On::Own(mut link) => limited(self.limit, link.commit()).await,
-            On::Application(_) => Ok(()),
+        if let On::Own(mut link) = self.on {
+            limited(self.limit, link.commit()).await?;
+            drop(link);
+            // That has woken the next writer, and Tokio would keep it waiting on this thread for as
+            // long as the caller works through its rows.
+            tokio::task::yield_now().await;
         }
+        Ok(())
     }
 }
 
@@ -138,10 +140,4 @@ fn shift_parameters(sql: &str, by: usize) -> String {
         out.extend(["$", &number, rest]);
     }
     out
-}
-
-impl Decode<'_, Sqlite> for Micros {
-    fn decode(value: SqliteValueRef<'_>) -> std::result::Result<Micros, BoxDynError> {
-        <i64 as Decode<Sqlite>>::decode(value).map(Micros::new)
-    }
 }

@@ -113,6 +113,8 @@ impl<'a> Dispatcher<'a> {
             }
             for (job, args) in jobs.drain(..len) {
                 self.add(job, args.json(), &mut batch);
+                // A whole batch takes milliseconds, and its first attempts can start meanwhile.
+                tokio::task::coop::consume_budget().await;
             }
             let (keys, now) = (std::mem::take(&mut self.spawned), Instant::now());
             tokio::spawn(hand_back_at(now + PATIENCE, Arc::clone(context), keys, now));
