@@ -13,6 +13,7 @@ on_both!(
     a_store_of_version_2_opens_whole_and_goes_on_under_the_same_keys,
     a_process_that_opens_during_a_migration_waits_for_it,
     the_documented_columns_read_the_same_after_the_upgrade,
+    views_that_were_made_under_version_1_follow_the_new_tables,
     a_run_that_failed_under_version_1_can_be_retried,
     a_worker_of_version_1_can_neither_claim_nor_prune,
     a_later_migration_that_only_adds_locks_nobody_out,
@@ -281,4 +282,15 @@ async fn postgres_sets_up_a_namespace_that_is_a_keyword_and_has_default_privileg
     store.upsert(due("a").group("g")).await.unwrap();
     Probe::new().start(&store).await;
     assert_eq!(finished(&store, "a").await.len(), 1);
+}
+
+async fn views_that_were_made_under_version_1_follow_the_new_tables(site: Site) {
+    site.sql(site.version_1()).await;
+    let view = "CREATE VIEW own AS SELECT name, due_at, outcome
+                FROM tickwheel.jobs LEFT JOIN tickwheel.runs ON job = name";
+    site.sql(view).await;
+    let before = site.number("SELECT count(*) FROM own").await;
+    site.open().await.upsert(due("new")).await.unwrap();
+    assert!(before > 0);
+    assert_eq!(site.number("SELECT count(*) FROM own").await, before + 1);
 }

@@ -142,6 +142,13 @@ fn cases(suite: &str, engine: Engine) -> Vec<Case> {
             .entrant("tickwheel", on(engine, wheel::lateness))
             .row("p50", Nanos, "50 runs a second, median lateness")
             .row("p99", Nanos, "50 runs a second, p99 lateness"),
+        Case::new(format!("{suite}/size"))
+            .entrant(
+                "tickwheel",
+                on(engine, async |site, p| wheel::size(site, p.size(10_000)).await),
+            )
+            .row("job", Bytes, "space for a job")
+            .row("attempt", Bytes, "space for an attempt"),
         Case::new(format!("{suite}/future"))
             .variants_of("tickwheel")
             .entrant("1M-future-jobs", beside(Crowd::Future, 1_000_000))

@@ -5,13 +5,13 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use harness::{Memory, Params, Sample, quantile};
-use tickwheel::store::{Store, StoredJob, Worker};
+use tickwheel::store::{Store, StoredJob, Worker, sqlx};
 use tickwheel::{Limits, Retry, Schedule, Scheduler, State};
 use tokio::sync::mpsc;
 
 use peers::contender::{CONCURRENCY, Contender, per_job, time_drain};
 use peers::job::{self, Args, Mixed};
-use peers::site::Site;
+use peers::site::{Pool, Site};
 
 use crate::relay;
 
@@ -157,6 +157,45 @@ pub async fn lateness(site: &Site, params: Params) -> Sample {
         late.push(receiver.recv().await.unwrap().as_nanos() as f64);
     }
     Sample::of("p50", quantile(&mut late, 0.5)).and("p99", quantile(&mut late, 0.99))
+}
+
+/// The bytes that the database grows by for each job, and for each attempt of a recurring job.
+pub async fn size(site: &Site, jobs: usize) -> Sample {
+    const RUNS: usize = 50;
+    let wheel = Wheel::open(site).await;
+    let job = |n| {
+        let schedule = Schedule::every(Duration::from_millis(1));
+        let job = StoredJob::new(format!("check/{n}"), "job", schedule);
+        job.args(Args::small(n)).times(RUNS as u64)
+    };
+    let empty = bytes_used(site).await;
+    wheel.store.upsert_many((0..jobs).map(job)).await.unwrap();
+    let with_jobs = bytes_used(site).await;
+    time_drain(&wheel, site, RUNS * jobs).await;
+    let history = match site.pool {
+        Pool::Sqlite(_) => bytes_used(site).await - with_jobs,
+        // The queue is bloated by now, until a vacuum lets its space be used again.
+        Pool::Postgres(_) => number(site, "pg_total_relation_size('tickwheel.history')").await,
+    };
+    let per_job = (with_jobs - empty) / jobs as f64;
+    Sample::of("job", per_job).and("attempt", history / (RUNS * jobs) as f64)
+}
+
+async fn bytes_used(site: &Site) -> f64 {
+    let sql = match site.pool {
+        Pool::Sqlite(_) => "page_count * page_size FROM pragma_page_count, pragma_page_size",
+        Pool::Postgres(_) => "pg_database_size(current_database())",
+    };
+    number(site, sql).await
+}
+
+async fn number(site: &Site, selected: &str) -> f64 {
+    let sql = sqlx::AssertSqlSafe(format!("SELECT {selected}"));
+    let number: sqlx::Result<i64> = match &site.pool {
+        Pool::Sqlite(pool) => sqlx::query_scalar(sql).fetch_one(pool).await,
+        Pool::Postgres(pool) => sqlx::query_scalar(sql).fetch_one(pool).await,
+    };
+    number.unwrap() as f64
 }
 
 /// Jobs that a claim has to pass by.

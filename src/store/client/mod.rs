@@ -64,8 +64,8 @@ impl Store {
     /// The pool's journal mode and busy timeout stay as they are. The store's own commits are
     /// synced to disk whatever its `synchronous` setting.
     ///
-    /// A worker needs a connection and the write lock to keep its leases. If the application holds
-    /// the whole pool or a write transaction for most of a lease, runs are stopped and repeated.
+    /// A worker needs a connection to keep its lease. If the application holds the whole pool for most
+    /// of a lease, runs are stopped and repeated.
     ///
     /// # Errors
     ///
@@ -77,8 +77,8 @@ impl Store {
 
     /// Keeps the jobs in the application's own PostgreSQL database, in the schema `tickwheel`.
     ///
-    /// A worker opens up to three connections outside the pool, so that it keeps its leases
-    /// however busy the pool is. The two that run its queries get the pool's options and hooks.
+    /// A worker opens up to four connections outside the pool, so that it keeps its lease
+    /// however busy the pool is. The three that run its queries get the pool's options and hooks.
     ///
     /// # Errors
     ///
@@ -189,8 +189,8 @@ impl Store {
     /// Makes edits inside the application's own transaction, so that they commit or roll back with
     /// its other writes. The transaction must be on the store's database.
     ///
-    /// This takes no other connection, and changes none of the transaction's settings, so the edits
-    /// are as durable as the application's. Workers notice them within a second of the commit.
+    /// This takes no other connection, and leaves the transaction's settings as they were, so the
+    /// edits are as durable as the application's. Workers notice them within a second of the commit.
     /// Until then they hold up no other job on PostgreSQL. SQLite has only one writer at a time.
     ///
     /// ```

@@ -283,21 +283,10 @@ SELECT name AS job, entry, number, attempt, slot, started_at, ended_at, outcome,
     due_since AS due_at
 FROM tickwheel.history JOIN tickwheel.definitions USING (key);
 
--- `workers` was a table. A user's view of it is defined again, so that it follows the name.
-DO $$ DECLARE statements text[]; statement text; BEGIN
-    statements := ARRAY (
-        SELECT DISTINCT format('CREATE OR REPLACE VIEW %s AS %s', ev_class::regclass, pg_get_viewdef(ev_class))
-        FROM pg_catalog.pg_depend JOIN pg_catalog.pg_rewrite ON pg_rewrite.oid = objid
-        WHERE refobjid = 'tickwheel.workers'::regclass
-    );
-    ALTER TABLE tickwheel.workers RENAME TO old_workers;
-    CREATE VIEW tickwheel.workers AS
-    SELECT handler COLLATE "C" AS handler, worker, alive_until, name, started_at, seen_at, concurrency
-    FROM tickwheel.leases, json_array_elements_text(handlers::json) AS handler;
-    FOREACH statement IN ARRAY statements LOOP
-        EXECUTE statement;
-    END LOOP;
-END $$;
+ALTER TABLE tickwheel.workers RENAME TO old_workers;
+CREATE VIEW tickwheel.workers AS
+SELECT handler COLLATE "C" AS handler, worker, alive_until, name, started_at, seen_at, concurrency
+FROM tickwheel.leases, json_array_elements_text(handlers::json) AS handler;
 
 -- A job can be mended by hand through the view. A version 1 worker, which knows nothing of limits
 -- and pauses, changes `revision` with each claim, and is stopped by that.
@@ -374,4 +363,29 @@ DO $$ DECLARE statement text; BEGIN
 END $$;
 
 DROP VIEW tickwheel.migrated_jobs;
+
+-- Each of the three views was once a table, and a user's view from that time still leads to the
+-- table. The table gets its first name back while such views are read, and they are then defined
+-- again, so that they follow the name.
+DO $$ DECLARE old_table text; view_name text; statements text[]; statement text; BEGIN
+    FOR old_table, view_name IN
+        VALUES ('job_data', 'jobs'), ('old_history', 'runs'), ('old_workers', 'workers')
+    LOOP
+        EXECUTE format('ALTER VIEW tickwheel.%I RENAME TO new_view', view_name);
+        EXECUTE format('ALTER TABLE tickwheel.%I RENAME TO %I', old_table, view_name);
+        statements := ARRAY (
+            SELECT DISTINCT format('CREATE OR REPLACE VIEW %s %s AS %s', own.oid::regclass,
+                'WITH (' || array_to_string(reloptions, ', ') || ')', pg_get_viewdef(own.oid))
+            FROM pg_catalog.pg_depend JOIN pg_catalog.pg_rewrite ON pg_rewrite.oid = objid
+            JOIN pg_catalog.pg_class AS own ON own.oid = ev_class
+            WHERE refobjid = format('tickwheel.%I', view_name)::regclass AND relkind = 'v'
+        );
+        EXECUTE format('ALTER TABLE tickwheel.%I RENAME TO %I', view_name, old_table);
+        EXECUTE format('ALTER VIEW tickwheel.new_view RENAME TO %I', view_name);
+        FOREACH statement IN ARRAY statements LOOP
+            EXECUTE statement;
+        END LOOP;
+    END LOOP;
+END $$;
+
 DROP TABLE tickwheel.job_data, tickwheel.old_history, tickwheel.old_workers, tickwheel.rates;
