@@ -71,8 +71,8 @@ const MAX_NAME_BYTES: usize = 512;
 /// The most JSON in a job's arguments, and in a run's result.
 const MAX_JSON_BYTES: usize = 1 << 20;
 
-/// How many of the first items make a batch of at most `most` items and about `most_bytes`, given the
-/// size of each. The first item always fits, however large it is.
+/// How many of the first items make a batch of at most `most` items and about `most_bytes`, given
+/// the size of each. The first item always fits, however large it is.
 fn batch_len(sizes: impl Iterator<Item = usize>, (most, most_bytes): (usize, usize)) -> usize {
     let mut bytes = 0;
     let fits = |size: &usize| {

@@ -299,7 +299,7 @@ async fn a_group_with_no_job_leaves_no_row(site: Site) {
         .await
         .unwrap();
     let rows =
-        "SELECT (SELECT count(*) FROM tickwheel.wakeups) + (SELECT count(*) FROM tickwheel.turns)
+        "SELECT (SELECT count(*) FROM tickwheel.wakeups) + (SELECT count(*) FROM tickwheel.group_states)
                 + (SELECT count(*) FROM tickwheel.jobs)";
     until(async || site.number(rows).await == 0).await;
 }

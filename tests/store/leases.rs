@@ -176,8 +176,8 @@ async fn a_stalled_worker_that_nobody_has_taken_over_goes_on(site: Site) {
     assert_eq!((history.len(), status(&store, "a").await.failures), (1, 0));
 }
 
-/// On SQLite the lock keeps out every write, the heartbeat's too. The second worker is there to take
-/// the run over if it wrongly could.
+/// On SQLite the lock keeps out every write, the heartbeat's too. The second worker is there to
+/// take the run over if it wrongly could.
 async fn a_result_that_waits_for_a_lock_is_never_given_up(site: Site) {
     let (store, probe) = (site.open().await, Probe::new());
     store

@@ -1,5 +1,6 @@
-//! The same random edits, failures, snoozes, restarts and crashes, applied to a job in memory and to a
-//! stored one, on paused time. Each must keep the invariants, and both must make the same attempts.
+//! The same random edits, failures, snoozes, restarts and crashes, applied to a job in memory and
+//! to a stored one, on paused time. Each must keep the invariants, and both must make the same
+//! attempts.
 //!
 //! Every length of time is a whole number of `UNIT`s, and each edit comes at an offset of its own
 //! within a unit. So no edit ties with an event that it did not cause, and the moment that a
@@ -367,7 +368,8 @@ async fn stored(site: &Site, seed: u64) -> Trace {
             Edit::Declare(when) | Edit::Reschedule(when) => {
                 let job = StoredJob::new(NAME, NAME, schedule(when)).missed(script.missed);
                 let job = job.retry(Retry::fixed(span(RETRY_DELAY)));
-                // A job that is alone in its group runs as it would with none, even if it changes groups.
+                // A job that is alone in its group runs as it would with none, even if it changes
+                // groups.
                 let job = match (seed % 2, now % 2) {
                     (0, _) => job,
                     (_, 0) => job.group("one"),
@@ -388,7 +390,8 @@ async fn stored(site: &Site, seed: u64) -> Trace {
                     record.is_cut_short = record.running > 0;
                 }
                 if edit == Edit::Crash {
-                    // The claim becomes that of a worker with no lease, so its result is not written.
+                    // The claim becomes that of a worker with no lease, so its result is not
+                    // written.
                     let disown = "UPDATE tickwheel.queue SET worker = -2, claim = -claim, revision = -revision
                                   WHERE claim IS NOT NULL";
                     frozen(site.sql(disown)).await;

@@ -1,7 +1,8 @@
 //! What the store's statements cost beside many other jobs, whatever the database's statistics say.
 //!
-//! The same work is done beside a small crowd of jobs and beside one ten times as large. Its cost is
-//! counted in SQLite's instructions or in the rows that PostgreSQL reads, so a scan shows at once.
+//! The same work is done beside a small crowd of jobs and beside one ten times as large. Its cost
+//! is counted in SQLite's instructions or in the rows that PostgreSQL reads, so a scan shows at
+//! once.
 
 use std::time::Duration;
 
@@ -37,7 +38,7 @@ async fn check(site: Site, analyzed: Option<u32>) {
             "queue",
             "history",
             "wakeups",
-            "turns",
+            "group_states",
             "limits",
             "pauses",
         ] {

@@ -63,7 +63,7 @@ async fn a_worker_whose_claims_all_miss_their_starts_says_so() {
     site.sql(
         "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
          AS 'BEGIN PERFORM pg_sleep(1); RETURN NEW; END';
-         CREATE TRIGGER dawdle BEFORE INSERT ON tickwheel.turns FOR EACH ROW EXECUTE FUNCTION dawdle()",
+         CREATE TRIGGER dawdle BEFORE INSERT ON tickwheel.group_states FOR EACH ROW EXECUTE FUNCTION dawdle()",
     )
     .await;
     store.upsert(due("a").group("g")).await.unwrap();

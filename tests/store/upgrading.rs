@@ -190,7 +190,7 @@ async fn a_later_migration_that_only_adds_locks_nobody_out(site: Site) {
         "wakeups",
         "limits",
         "pauses",
-        "turns",
+        "group_states",
         "leases",
         "settings",
     ] {

@@ -145,7 +145,9 @@ fn cases(suite: &str, engine: Engine) -> Vec<Case> {
         Case::new(format!("{suite}/size"))
             .entrant(
                 "tickwheel",
-                on(engine, async |site, p| wheel::size(site, p.size(10_000)).await),
+                on(engine, async |site, p| {
+                    wheel::size(site, p.size(10_000)).await
+                }),
             )
             .row("job", Bytes, "space for a job")
             .row("attempt", Bytes, "space for an attempt"),

@@ -81,7 +81,8 @@ macro_rules! progress_fields {
         }
 
         /// A whole row of `queue`. The handler, the group and the priority are copies from the
-        /// definition, so that a claim can find its jobs with one index.
+        /// definition, so that a claim can find its jobs with one index. A job `is_in_line` if it
+        /// is in that index, which means that it can be claimed once it is due.
         macro_rules! queue_columns {
             () => { concat!(
                 "key, revision, handler, group_name, priority, write_order, is_in_line, is_edited,

@@ -1,8 +1,8 @@
 //! Connections, transactions and migrations, and all else that differs between the two databases.
 //!
-//! The rest of the store gets a [`Session`] from the [`Database`], and runs SQL that is the same for
-//! both. The few statements that cannot be are functions of [`queue`], which each back end writes in
-//! its own way.
+//! The rest of the store gets a [`Session`] from the [`Database`], and runs SQL that is the same
+//! for both. The few statements that cannot be are functions of [`queue`], which each back end
+//! writes in its own way.
 //!
 //! # How statements are written
 //!
@@ -197,15 +197,17 @@ impl Database {
     }
 
     /// Says that a job may have become due, to the workers of this process and to those of others
-    /// where the database can. Workers poll as well, so a lost call only delays them.
-    pub(super) fn wake(&self) {
+    /// where the database can. Unlike a wake-up this is not stored, and may be lost. Workers poll
+    /// as well, so that only delays them.
+    pub(super) fn notify_workers(&self) {
         self.wake.send_replace(());
         if !self.has_virtual_clock() {
             either!(&self.backend, Backend(backend) => backend.notify());
         }
     }
 
-    /// Passes on the calls of [`wake`](Database::wake) in other processes, and never ends.
+    /// Passes on the calls of [`notify_workers`](Database::notify_workers) in other processes, and
+    /// never ends.
     pub(super) async fn listen(&self) {
         match &self.backend {
             #[cfg(feature = "postgres")]

@@ -37,9 +37,9 @@ impl Namespace {
         &self.0
     }
 
-    /// Puts this schema in the place of the default. It is quoted, since a name such as `order` is a
-    /// keyword too. Only a string that is the bare name has no quotes, since it is never parsed as
-    /// SQL. One such as `'tickwheel.jobs'` may be.
+    /// Puts this schema in the place of the default. It is quoted, since a name such as `order` is
+    /// a keyword too. Only a string that is the bare name has no quotes, since it is never parsed
+    /// as SQL. One such as `'tickwheel.jobs'` may be.
     #[cfg(feature = "postgres")]
     pub(super) fn as_schema_in(&self, sql: &str) -> String {
         self.rewrite(sql, |out, rest| {

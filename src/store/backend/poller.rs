@@ -37,8 +37,9 @@ impl Database {
         }
     }
 
-    /// Changes with each call of [`wake`](Database::wake) that reaches this process.
-    pub(crate) fn wake_calls(&self) -> watch::Receiver<()> {
+    /// Changes with each call of [`notify_workers`](Database::notify_workers) that reaches this
+    /// process.
+    pub(crate) fn notifications(&self) -> watch::Receiver<()> {
         self.wake.subscribe()
     }
 

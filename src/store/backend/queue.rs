@@ -6,17 +6,20 @@
 //! # Wake-ups
 //!
 //! The jobs with one group, handler and priority form a queue. A handler has one *plain* queue,
-//! with neither a group nor a priority, and a worker simply looks at each of those. But there may be
-//! a million other queues, most of them with nothing due or waiting for their group. So each of
+//! with neither a group nor a priority, and a worker simply looks at each of those. But there may
+//! be a million other queues, most of them with nothing due or waiting for their group. So each of
 //! those has a row in `wakeups` that says when to look at it, and two rules keep that right:
 //!
 //! 1. Whoever makes a job claimable, or frees a place in a group, adds a wake-up in the same
-//!    transaction. That is [`wake`], and it is part of [`complete`].
+//!    transaction. That is [`add_wakeups`], and it is part of [`complete`].
 //! 2. Whoever deletes a queue's wake-ups adds one for the queue's first job, in the same statement.
-//!    That is [`requeue`]. A wake-up that it cannot see yet belongs to a job that it cannot see
-//!    either, and is left alone.
+//!    That is [`replace_wakeups`]. A wake-up that it cannot see yet belongs to a job that it cannot
+//!    see either, and is left alone.
 //!
-//! A wake-up that comes too early only costs a look.
+//! A wake-up that comes too early only costs a look. Of the queues that are due, the one with the
+//! earliest wake-up is served first, so that time is also a queue's place in line.
+//!
+//! A wake-up `is_held` if its queue has a job that is due but must wait for its group.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -32,8 +35,8 @@ use crate::store::model::{Claim, HistoryEntry, Job, QueueId};
 /// A database's SQL for the functions of the same names. The other operations differ in more than
 /// their text, and are methods of each back end's session.
 pub(super) struct Statements {
-    pub(super) wake: &'static str,
-    pub(super) requeue: &'static [&'static str],
+    pub(super) add_wakeups: &'static str,
+    pub(super) replace_wakeups: &'static [&'static str],
     pub(super) find_due: &'static str,
     pub(super) first_jobs: &'static str,
     pub(super) list_claims: &'static str,
@@ -120,8 +123,8 @@ impl<'a> Wakeups<'a> {
 }
 
 /// Makes sure that each queue is looked at no later than its time. It waits for no other writer.
-pub(crate) async fn wake(session: &mut Session<'_>, wakeups: &Wakeups<'_>) -> Result<()> {
-    let sql = session.dialect().queue.wake;
+pub(crate) async fn add_wakeups(session: &mut Session<'_>, wakeups: &Wakeups<'_>) -> Result<()> {
+    let sql = session.dialect().queue.add_wakeups;
     session.run_on(sql, &[], &wakeups.rows()).await.map(drop)
 }
 
@@ -129,51 +132,51 @@ const RECHECK: Duration = Duration::from_secs(1);
 
 /// When a queue is next to be looked at, if it still has a job by then.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Requeue {
+pub(crate) struct NextWakeup {
     pub(crate) queue: QueueId,
-    pub(crate) hold: Hold,
+    pub(crate) wait: GroupWait,
 }
 
-/// What a queue has to wait for, besides its first job's time.
+/// What a queue has to wait for because of its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Hold {
-    /// Its place in line. If that is in the future, the queue waits for its group until then.
+pub(crate) struct GroupWait {
+    /// The time of its wake-up if its first job is due. In the past, that is its place in line.
     pub(crate) until: Micros,
     /// If its group has this many claims, it waits until one ends. For a paused group this is 0.
-    pub(crate) places: Option<usize>,
+    pub(crate) max_claims: Option<usize>,
 }
 
-impl Hold {
-    pub(crate) fn until(until: Micros) -> Hold {
-        let places = None;
-        Hold { until, places }
+impl GroupWait {
+    pub(crate) fn until(until: Micros) -> GroupWait {
+        let max_claims = None;
+        GroupWait { until, max_claims }
     }
 }
 
 /// Replaces the wake-ups of each queue with one, or with none if it has no claimable job. Returns
 /// how many it has written.
 ///
-/// The holds were worked out from an earlier look, and what would end them may have happened since.
+/// The waits were worked out from an earlier look, and what would end them may have happened since.
 /// The wake-up that this brought would be deleted here, and the queue would wait for ever. So the
-/// statement counts the group's claims itself, and drops all holds unless the limits and pauses
+/// statement counts the group's claims itself, and ignores all waits unless the limits and pauses
 /// still have `settings_revision`.
 ///
-/// The end of a run wakes only that run's own queue. A worker that looks at it finds the group's other
-/// queues, but there may be no such worker, or it may be busy. So a queue that waits for the runs of
-/// another is also looked at after [`RECHECK`].
-pub(crate) async fn requeue(
+/// The end of a claim wakes only that job's own queue. A worker that looks at it finds the group's
+/// other queues, but there may be no such worker, or it may be busy. So a queue that waits for the
+/// claims of another is also looked at after [`RECHECK`].
+pub(crate) async fn replace_wakeups(
     session: &mut Session<'_>,
-    queues: &[Requeue],
+    queues: &[NextWakeup],
     settings_revision: Option<i64>,
 ) -> Result<u64> {
-    let rows = Rows::from_iter(queues.iter().map(|Requeue { queue, hold }| {
-        let places = hold.places.map_or(Value::Int(None), Value::from);
-        queue_row(queue, [hold.until.into(), places])
+    let rows = Rows::from_iter(queues.iter().map(|NextWakeup { queue, wait }| {
+        let max_claims = wait.max_claims.map_or(Value::Int(None), Value::from);
+        queue_row(queue, [wait.until.into(), max_claims])
     }));
     let now = session.now();
     let values = [now.into(), settings_revision.into(), (now + RECHECK).into()];
     let mut written = 0;
-    for sql in session.dialect().queue.requeue {
+    for sql in session.dialect().queue.replace_wakeups {
         written = session.run_on(sql, &values, &rows).await?.changed;
     }
     Ok(written)
@@ -199,7 +202,7 @@ pub(crate) struct Due {
     pub(crate) queues: Vec<DueQueue>,
     /// If more wake-ups may be due than were read, the highest priority that those can have.
     pub(crate) unread_priority: Option<i64>,
-    /// When the next job or wake-up is due that is not yet.
+    /// The earliest time in the future at which a job or a wake-up is due.
     pub(crate) next: Option<Micros>,
     /// The handlers that have parked jobs which are due for another look.
     pub(crate) parked: Vec<String>,
@@ -239,9 +242,9 @@ pub(crate) async fn find_due(
     Ok(due)
 }
 
-/// A job's place in its queue.
+/// What the jobs of a queue are ordered by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
+pub(crate) struct SortKey {
     pub(crate) due_at: Micros,
     pub(crate) write_order: i64,
     pub(crate) key: i64,
@@ -253,7 +256,7 @@ pub(crate) async fn first_jobs(
     queues: &[&QueueId],
     limit: usize,
     time: Micros,
-) -> Result<Vec<Vec<Place>>> {
+) -> Result<Vec<Vec<SortKey>>> {
     let row = |(index, queue): (usize, _)| queue_row(queue, [index.into()]);
     let rows = Rows::from_iter(queues.iter().copied().enumerate().map(row));
     let (sql, values) = (
@@ -262,7 +265,7 @@ pub(crate) async fn first_jobs(
     );
     let mut jobs = vec![Vec::new(); queues.len()];
     session.run_on(sql, &values, &rows).await?.for_each(|row| {
-        jobs[row.take::<usize>()?].push(Place {
+        jobs[row.take::<usize>()?].push(SortKey {
             due_at: row.take()?,
             write_order: row.take()?,
             key: row.take()?,
@@ -281,17 +284,17 @@ pub(crate) struct Share {
     /// Jobs that were due before this are passed over.
     pub(crate) from: Micros,
     /// Set if its group has limits. All the shares of a group have the same.
-    pub(crate) turn: Option<Turn>,
+    pub(crate) version: Option<GroupVersion>,
 }
 
 /// Keeps two workers from both using the last places of a group, with no lock held between the look
 /// and the claim.
 ///
-/// Only a claim can add to a group's running jobs or use up its rate, and each claim makes its
-/// own id the group's turn. So if the turn is still the one that a worker saw at its look, the group
-/// has at least the room that it had then. If it is not, the group's shares get nothing.
+/// Only a claim can add to a group's running jobs or use up its rate, and each claim makes its own
+/// id the group's version. So if the version is still the one that a worker saw at its look, the
+/// group has at least the room that it had then. If it is not, the group's shares get nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Turn {
+pub(crate) struct GroupVersion {
     /// Zero if the group has had no claim lately.
     pub(crate) seen: i64,
     /// The state of the group's rate after this claim.
@@ -323,12 +326,14 @@ pub(crate) struct ListedClaim {
 
 /// The claims of all workers.
 ///
-/// A claim usually takes its job out of the line and gives it a `claimed_group`, and an index finds
-/// it by that. But on PostgreSQL, changing an indexed column makes a claim 70% slower. So a brief
-/// claim of a plain job changes none. The job stays in line, and others pass it over for its `claim`.
+/// A claim usually takes its job out of the line, by clearing `is_in_line`, and gives it a
+/// `claimed_group`, and an index finds it by that. But on PostgreSQL, changing an indexed column
+/// makes a claim 70% slower. So a brief claim of a plain job changes none. The job stays in line,
+/// and others pass it over for its `claim`.
 ///
-/// Jobs are claimed from the front, so those claims are looked for only among the first few thousand
-/// due jobs of each plain queue. One that is further back is found when the queue has moved up.
+/// Jobs are claimed from the front, so those claims are looked for only among the first few
+/// thousand due jobs of each plain queue. One that is further back is found when the queue has
+/// moved up.
 pub(crate) async fn list_claims(session: &mut Session<'_>) -> Result<Vec<ListedClaim>> {
     let sql = session.dialect().queue.list_claims;
     session
@@ -392,8 +397,9 @@ pub(crate) struct Completion<'a> {
 
 impl Completion<'_> {
     /// Whether the job loses its row in the queue, because its last entry can stand in for that. A
-    /// job that has left its group keeps it, so that only one kind of write has two groups to wake.
-    pub(super) fn is_final(&self, keep_runs: i64) -> bool {
+    /// job that has left its group keeps it, so that only one kind of write has two groups to
+    /// add_wakeups.
+    pub(super) fn drops_queue_row(&self, keep_runs: i64) -> bool {
         let stands_in =
             |entry: &HistoryEntry| entry.position <= keep_runs && self.job.is_summed_up_by(entry);
         self.entry.is_some_and(stands_in) && self.group == self.job.definition.group
@@ -403,7 +409,7 @@ impl Completion<'_> {
 /// Writes each job's row and adds its entry, of which the job keeps its latest `keep_runs`.
 ///
 /// Returns the positions of the completions that were not written, because the row has been
-/// edited or another client has locked it. `are_locked` says that the session has itself.
+/// edited or another client has locked it. Pass `are_locked` if this session holds the locks.
 pub(crate) async fn complete(
     session: &mut Session<'_>,
     completions: &[Completion<'_>],

@@ -34,13 +34,13 @@ impl Begin {
     /// For statements that need no transaction around them, which saves the round trips of `BEGIN`
     /// and `COMMIT`. A back end that cannot do without those opens a transaction anyway, so the
     /// caller must still commit.
-    pub(crate) const READ_ONCE: Begin = Begin {
+    pub(crate) const READ_AUTOCOMMIT: Begin = Begin {
         is_atomic: false,
         ..Begin::READ
     };
 
-    /// Like [`READ_ONCE`](Begin::READ_ONCE). Each statement may commit by itself.
-    pub(crate) const WRITE_ONCE: Begin = Begin {
+    /// Like [`READ_AUTOCOMMIT`](Begin::READ_AUTOCOMMIT). Each statement may commit by itself.
+    pub(crate) const WRITE_AUTOCOMMIT: Begin = Begin {
         is_atomic: false,
         ..Begin::WRITE
     };
@@ -134,8 +134,8 @@ impl Database {
 }
 
 impl Session<'_> {
-    /// Does for the application's transaction what `BEGIN` does for the store's own. `commit` undoes
-    /// any setting that this changes.
+    /// Does for the application's transaction what `BEGIN` does for the store's own. `commit`
+    /// undoes any setting that this changes.
     pub(crate) async fn prepare(&mut self) -> Result<()> {
         either!(&mut self.connection, AnySession(session) => session.prepare().await)
     }

@@ -15,8 +15,8 @@ use crate::store::{RunRecord, StoreError, tables};
 /// The time between the first two looks. It doubles until it is that of a worker's polls.
 const FIRST_WAIT: Duration = Duration::from_millis(2);
 
-/// A look at the job of this name. Any number of waiters share one query.
-pub(super) struct Look(String);
+/// A check on the job of this name. Any number of waiters share one query.
+pub(super) struct Check(String);
 
 /// How far a job has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,15 +27,15 @@ pub(super) struct Standing {
     is_finished: bool,
 }
 
-impl Request for Look {
+impl Request for Check {
     type Reply = Option<Standing>;
 
     fn bytes(&self) -> usize {
         self.0.len()
     }
 
-    async fn serve(database: &Database, batch: &[Look]) -> Result<Vec<Option<Standing>>> {
-        let names = Vec::from_iter(batch.iter().map(|look| look.0.as_str()));
+    async fn serve(database: &Database, batch: &[Check]) -> Result<Vec<Option<Standing>>> {
+        let names = Vec::from_iter(batch.iter().map(|check| check.0.as_str()));
         let mut session = database.begin(Begin::READ).await?;
         let stored = tables::read_by_name(&mut session, &names).await?;
         session.commit().await?;
@@ -82,18 +82,18 @@ impl Store {
     ) -> std::result::Result<Option<RunRecord>, StoreError> {
         let name = name.as_ref();
         check_name("job", name)?;
-        let look = async || self.looks.submit(Look(name.to_owned())).await?.1;
+        let check = async || self.checks.submit(Check(name.to_owned())).await?.1;
         let (mut first_id, mut wait, mut poller) = (None, FIRST_WAIT, self.database.poller(POLL));
         loop {
             // A job with another id has only the name of the one that was removed.
             let is_same = |job: &Standing| job.id == *first_id.get_or_insert(job.id);
-            let Some(job) = look().await?.filter(is_same) else {
+            let Some(job) = check().await?.filter(is_same) else {
                 return Ok(None);
             };
             if job.is_finished {
                 let last = self.runs(name, 1).await?.pop();
                 // If the job was edited meanwhile, that attempt may be one of a later run.
-                if look().await? == Some(job) {
+                if check().await? == Some(job) {
                     return Ok(last);
                 }
             }

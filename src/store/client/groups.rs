@@ -16,6 +16,9 @@ impl Store {
     /// prefix, on its own. An exact name beats a pattern, and a longer pattern a shorter. So
     /// `Limits::new()` exempts a group from a pattern.
     ///
+    /// A job counts against `concurrency` from its claim until its attempt is recorded, even if its
+    /// worker has died meanwhile. It does not count while it waits for a retry.
+    ///
     /// Workers follow the change within a second, and runs in progress go on. The limits stay
     /// until they are [removed](Store::remove_limits), and are apart from a scheduler's.
     ///
@@ -119,7 +122,7 @@ impl Store {
         if let Err(error) = wake_again.await {
             tracing::debug!(%error, "a group's queues were not woken a second time");
         }
-        self.database.wake();
+        self.database.notify_workers();
         Ok(())
     }
 }
@@ -143,5 +146,5 @@ async fn wake_groups(session: &mut Session<'_>, name: &str) -> Result<(), StoreE
     for queue in &queues {
         wakeups.add((&queue.group, &queue.handler, queue.priority), now);
     }
-    queue::wake(session, &wakeups).await
+    queue::add_wakeups(session, &wakeups).await
 }

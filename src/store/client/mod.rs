@@ -26,7 +26,7 @@ use crate::{Schedule, Scheduler};
 use batcher::Batcher;
 use changeset::Changeset;
 use edit::{Action, Edit};
-use finished::Look;
+use finished::Check;
 
 /// A database of jobs. Clones are cheap and share its connections.
 ///
@@ -42,7 +42,7 @@ use finished::Look;
 pub struct Store {
     pub(super) database: Arc<Database>,
     edits: Arc<Batcher<Edit>>,
-    looks: Arc<Batcher<Look>>,
+    checks: Arc<Batcher<Check>>,
 }
 
 impl Store {
@@ -64,8 +64,8 @@ impl Store {
     /// The pool's journal mode and busy timeout stay as they are. The store's own commits are
     /// synced to disk whatever its `synchronous` setting.
     ///
-    /// A worker needs a connection to keep its lease. If the application holds the whole pool for most
-    /// of a lease, runs are stopped and repeated.
+    /// A worker needs a connection to keep its lease. If the application holds the whole pool for
+    /// most of a lease, runs are stopped and repeated.
     ///
     /// # Errors
     ///
@@ -97,7 +97,7 @@ impl Store {
         let database = Arc::new(database);
         Store {
             edits: Batcher::new(&database),
-            looks: Batcher::new(&database),
+            checks: Batcher::new(&database),
             database,
         }
     }
@@ -146,7 +146,10 @@ impl Store {
     ///
     /// An unchanged schedule keeps its next run, even an overdue one, and a finished one-shot stays
     /// finished. A changed schedule or zone counts from now. So does [`Schedule::after`] each time,
-    /// which makes a debounce. An attempt in progress goes on.
+    /// which makes a debounce.
+    ///
+    /// An attempt in progress goes on. If it fails, the new retry policy decides what follows, and
+    /// the next attempt gets the new arguments.
     ///
     /// # Errors
     ///
@@ -190,8 +193,9 @@ impl Store {
     /// its other writes. The transaction must be on the store's database.
     ///
     /// This takes no other connection, and leaves the transaction's settings as they were, so the
-    /// edits are as durable as the application's. Workers notice them within a second of the commit.
-    /// Until then they hold up no other job on PostgreSQL. SQLite has only one writer at a time.
+    /// edits are as durable as the application's. Workers notice them within a second of the
+    /// commit. Until then they hold up no other job on PostgreSQL. SQLite has only one writer at a
+    /// time.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]

@@ -164,8 +164,8 @@ impl Within<'_> {
         };
         match write.await {
             Err(error) if error.is_database() => Err(error),
-            // After a refusal the transaction goes on, so it gets its settings back too. Workers are
-            // not woken, since the application has yet to commit. Their polls find the jobs.
+            // After a refusal the transaction goes on, so it gets its settings back too. Workers
+            // are not notified, since the application has yet to commit. Their polls find the jobs.
             result => session.commit().await.and(result),
         }
     }

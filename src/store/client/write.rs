@@ -13,7 +13,7 @@ use crate::store::micros::Micros;
 use crate::store::model::Job;
 use crate::store::tables::{self, Change, Stored};
 
-/// Workers find a job that is due later than this by their polls, and need not be woken.
+/// Workers find a job that is due later than this by their polls, and need not be notified.
 const SOON: Duration = Duration::from_millis(500);
 
 /// How long edits that share a commit wait for a row that another client has locked. Then each is
@@ -134,7 +134,7 @@ impl Writer<'_> {
             wakeups.add_for(job, None, times.now);
             self.is_urgent |= is_urgent(job, times.now);
         }
-        queue::wake(session, &wakeups).await?;
+        queue::add_wakeups(session, &wakeups).await?;
         Ok(left)
     }
 
@@ -186,7 +186,7 @@ impl Writer<'_> {
     pub(super) async fn commit(self, session: Session<'_>, database: &Database) -> Result<()> {
         session.commit().await?;
         if self.is_urgent {
-            database.wake();
+            database.notify_workers();
         }
         Ok(())
     }
@@ -252,11 +252,11 @@ impl Edit {
         self.new_job().is_some_and(|job| job.definition.is_plain())
     }
 
-    /// The usual edit adds a plain job, and this does so in one round trip. Returns whether a worker
-    /// should be woken for it.
+    /// The usual edit adds a plain job, and this does so in one round trip. Returns whether a
+    /// worker should be notified of it.
     ///
-    /// It returns `None`, and has changed nothing, if the name is taken. It also does if the server's
-    /// clock is not what it was taken to be, since no `BEGIN` has read that.
+    /// It returns `None`, and has changed nothing, if the name is taken. It also does if the
+    /// server's clock is not what it was taken to be, since no `BEGIN` has read that.
     pub(super) async fn insert_alone(&self, session: &mut Session<'_>) -> Result<Option<bool>> {
         let (mut draft, now) = (Draft::default(), session.now());
         self.apply(&mut draft, Times { began: now, now })?;
@@ -286,13 +286,13 @@ impl Request for Edit {
     async fn serve(database: &Database, batch: &[Edit]) -> Result<Vec<bool>> {
         let is_lone = matches!(batch, [edit] if edit.writes_plain_job());
         if is_lone {
-            let begin = Begin::WRITE_ONCE.lock_wait(SHARED_LOCK_WAIT);
+            let begin = Begin::WRITE_AUTOCOMMIT.lock_wait(SHARED_LOCK_WAIT);
             let mut session = database.begin(begin).await?;
             let inserted = batch[0].insert_alone(&mut session).await?;
             session.commit().await?;
             if let Some(is_urgent) = inserted {
                 if is_urgent {
-                    database.wake();
+                    database.notify_workers();
                 }
                 return Ok(vec![true]);
             }

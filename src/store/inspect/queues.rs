@@ -1,7 +1,7 @@
 //! Looking at each queue of jobs without reading all its jobs.
 //!
-//! A queue is one stretch of an index, in the order in which its jobs are due. So its first job takes
-//! one lookup, and counting stops wherever the caller's budget does.
+//! A queue is one stretch of an index, in the order in which its jobs are due. So its first job
+//! takes one lookup, and counting stops wherever the caller's budget does.
 
 use std::time::Duration;
 
@@ -125,8 +125,8 @@ pub(super) async fn count_stretches(
 ) -> Result<Vec<(usize, Option<Micros>)>> {
     // Only a run that was handed back has a `ready_at`, and such runs are at the front.
     let sql = "
-        WITH batch (group_name, handler, priority, since, until, place) AS ($rows)
-        SELECT place, (
+        WITH batch (group_name, handler, priority, since, until, nth) AS ($rows)
+        SELECT nth, (
             SELECT count(*) FROM (
                 SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_due
                 WHERE is_in_line AND claim IS NULL
@@ -143,15 +143,17 @@ pub(super) async fn count_stretches(
                 ORDER BY due_at LIMIT $1
             ) AS due
         ) FROM batch";
-    let rows =
-        Rows::from_iter(stretches.iter().enumerate().map(|(place, it)| {
-            queue_row(&it.queue, [it.after.into(), it.by.into(), place.into()])
-        }));
+    let rows = Rows::from_iter(
+        stretches
+            .iter()
+            .enumerate()
+            .map(|(nth, it)| queue_row(&it.queue, [it.after.into(), it.by.into(), nth.into()])),
+    );
     let found = session.run_on(sql, &[cap.into()], &rows).await?;
     let mut counts = vec![(0, None); stretches.len()];
     found.for_each(|row| {
-        let place: usize = row.take()?;
-        counts[place] = (row.take()?, row.take()?);
+        let nth: usize = row.take()?;
+        counts[nth] = (row.take()?, row.take()?);
         Ok(())
     })?;
     Ok(counts)

@@ -70,7 +70,8 @@ impl Selection {
         self
     }
 
-    /// Only jobs with `text` anywhere in their names. Unlike a prefix, it takes a look at each name.
+    /// Only jobs with `text` anywhere in their names. Unlike a prefix, it takes a look at each
+    /// name.
     pub fn containing(mut self, text: impl Into<String>) -> Selection {
         self.filter.part = text.into();
         self

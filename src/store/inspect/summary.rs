@@ -143,7 +143,8 @@ impl Store {
         let (mut due, mut rest, now) = (Vec::new(), &names[..], session.now());
         while let Some(first) = rest.first() {
             let mut found = queues::others_due_by(&mut session, first, now).await?;
-            // If the answer is full, its last group may be cut short, and is read again as the first.
+            // If the answer is full, its last group may be cut short, and is read again as the
+            // first.
             let cut = found.get(MAX_QUEUES - 1).map(|last| &last.queue.group);
             let whole = rest.partition_point(|it| cut.is_none_or(|cut| it < cut || it == first));
             found.retain(|stretch| stretch.queue.group <= rest[whole - 1]);
@@ -328,8 +329,8 @@ impl Counts {
     }
 }
 
-/// Counts about `budget` of the jobs in an index of the queue that starts with the handler, for each
-/// handler and group. Also returns the handlers that have more.
+/// Counts about `budget` of the jobs in an index of the queue that starts with the handler, for
+/// each handler and group. Also returns the handlers that have more.
 async fn tally(
     session: &mut Session<'_>,
     handlers: &[String],

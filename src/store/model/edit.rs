@@ -126,7 +126,7 @@ impl Job {
         (self.removed, self.set, self.progress.enabled) = (true, None, false);
     }
 
-    /// A slot that is due is no run until a worker claims it, so no stored run is `Queued`.
+    /// A slot that is due is no run until a worker claims it, so this is never `RunState::Queued`.
     fn run_state(&self) -> RunState {
         match (self.progress.run_slot, self.progress.failed_slot) {
             (Some(_), _) if self.claim.is_some() => RunState::Running,

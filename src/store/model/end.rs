@@ -69,7 +69,12 @@ impl Ending {
 
 impl Job {
     /// Ends the attempt. Returns its entry in the history, of which a snooze has none, and what
-    /// follows.
+    /// follows. That is one of these:
+    ///
+    /// * `Done`, `Failed` or `Aborted`: the run is over.
+    /// * `Retry`: the attempt has failed, and the job's retries allow another.
+    /// * `Snooze`: the handler has asked to be called again later.
+    /// * `HandBack`: a shutdown or a crash has stopped the attempt, and the next is due at once.
     pub(crate) fn end(
         &mut self,
         timing: &Timing,
@@ -77,7 +82,7 @@ impl Job {
         exit: Exit,
     ) -> (Option<HistoryEntry>, Next) {
         let (now, due_since) = (ending.ended_at, self.progress.waits_since());
-        let (is_aborted, is_moved) = (self.progress.aborting, self.progress.superseded);
+        let (is_aborted, is_superseded) = (self.progress.aborting, self.progress.superseded);
         self.release();
         // Unless the user asked for it, an attempt is dropped only by a shutdown.
         let exit = match exit {
@@ -86,7 +91,8 @@ impl Job {
         };
         let mut attempts = self.attempts();
         let attempt = attempts.number();
-        let next = attempts.end(exit, timing.policy.retry, !(is_aborted || is_moved));
+        let may_continue = !is_aborted && !is_superseded;
+        let next = attempts.end(exit, timing.policy.retry, may_continue);
         self.set_attempts(attempts);
         ending.explain(exit, next, is_aborted);
 
@@ -107,7 +113,7 @@ impl Job {
             }
             Next::Failed | Next::Aborted => {
                 // The run at a one-shot's new time takes the place of a retry.
-                progress.failed_slot = (has_failed && !is_moved).then_some(slot);
+                progress.failed_slot = (has_failed && !is_superseded).then_some(slot);
                 self.close_run(has_failed);
             }
         }
@@ -152,7 +158,7 @@ impl Job {
     }
 
     /// Ends the claim of a worker that has lost its lease. Nobody knows whether the attempt had
-    /// started, so it counts as cut off.
+    /// started, so it counts as a crash.
     pub(crate) fn rescue(&mut self, now: Micros) -> Option<HistoryEntry> {
         let claimed_at = self.claim.as_ref().map_or(now, |claim| claim.at);
         let (Ok(timing), Some(_)) = (self.timing(), self.progress.run_slot) else {

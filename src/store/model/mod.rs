@@ -1,23 +1,29 @@
 //! A stored job, and every change to it.
 //!
 //! Everything here is pure: the database's time is an argument, and nothing is read or written.
-//! The slots are decided by `Plan`, which jobs in memory use too.
+//! The rules that jobs in memory have too are in `crate::schedule`. There `Plan` decides the slots,
+//! `Attempts::end` what follows an attempt, and `Edit::effect` what an edit does to a run.
 //!
-//! A *slot* is a time at which the schedule wants a run. A *run* is the work for one slot, and takes
-//! one or more *attempts*. A run is *in flight* from its first claim until it has succeeded or
-//! failed for good, and `run_slot` is set for just that long. A worker holds a *claim* on the job
-//! for each attempt.
+//! A *slot* is a time at which the schedule wants a run. A *run* is the work for one slot, and
+//! takes one or more *attempts*. A run is *in flight* from its first claim until it has succeeded
+//! or failed for good, and `run_slot` is set for just that long. A worker holds a *claim* on the
+//! job for each attempt.
 //!
 //! ```text
-//!              claim, begin                end: retry, snooze or hand-back
+//!              claim, `begin`              `end`: a retry, a snooze, a shutdown or a crash
 //! waiting ───────────────────▶ claimed ──────────────────────────────────▶ run in flight,
-//!  ▲                            │   ▲                                      not claimed
-//!  │                            │   └────────────── claim ───────────────────┘
-//!  ├────────────────────────────┤
-//!  │ if it has another slot     │ end: succeeded, failed or aborted
-//!  │                            ▼
-//!  └─── an edit ──────────── finished
+//!  ▲  ▲                         │ │ ▲                                      not claimed
+//!  │  └─ `undo_claim`: the ─────┘ │ └────────────── claim ───────────────────┘
+//!  │     attempt never started    │
+//!  ├──────────────────────────────┤
+//!  │ if it has another slot       │ `end`: succeeded, failed or aborted
+//!  │                              ▼
+//!  └─── an edit ────────────── finished
 //! ```
+//!
+//! A claim does not store the run that it begins. It only marks the job's row, and gives the row
+//! its own id as the revision. For as long as the two are equal, whoever reads the row calls
+//! `begin` on what it has read. The next write to the row then stores the run.
 
 mod edit;
 mod end;
@@ -42,16 +48,17 @@ use crate::time::Time;
 /// A stored job, but for its arguments, which no decision depends on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Job {
-    /// Names the job in all the tables.
+    /// Its primary key in all the tables. A new job takes over the key of a removed one of the same
+    /// name if that is still claimed.
     pub(super) key: i64,
     pub(super) name: String,
-    /// Random, so that a job is not taken for an earlier one of its name. It is a part of each
-    /// idempotency key.
+    /// Tells the job from any earlier one that had its name or its key. It is random, and is a part
+    /// of each idempotency key.
     pub(super) id: i64,
     pub(super) definition: Definition,
     /// The set in which it was declared.
     pub(super) set: Option<String>,
-    /// It was removed during a run. It is kept until that run ends, so that a new job of this name
+    /// It was removed during an attempt. It is kept until that ends, so that a new job of this name
     /// waits for it.
     pub(super) removed: bool,
     /// Of the jobs that are due at the same time, the one with the lowest goes first.
@@ -86,8 +93,8 @@ pub(super) struct Progress {
 
     /// When it can next be claimed, which is also its place in line. `None` once it has finished.
     pub(super) due_at: Option<Micros>,
-    /// When its last attempt was handed back or cut off. Such a run keeps its `due_at` and so its
-    /// place, but its wait counts from here.
+    /// When its last attempt was stopped by a shutdown or a crash. Such a run keeps its `due_at`
+    /// and so its place, but its wait counts from here.
     pub(super) ready_at: Option<Micros>,
     /// The next slot of the schedule, without jitter.
     pub(super) next_slot: Option<Micros>,
@@ -109,16 +116,20 @@ pub(super) struct Progress {
 
     /// Extra runs that `run_now` has asked for, and that have not begun.
     pub(super) asked: i64,
-    /// The attempts at the latest run that have ended, until it succeeds.
+    /// How many attempts at the latest run have ended. A success sets this and the next two to
+    /// zero.
     pub(super) attempts: i64,
-    /// Those of them that failed.
+    /// Those attempts that failed. Only these use up the job's retries.
     pub(super) errors: i64,
-    /// Those of them that lost their worker.
+    /// Those attempts whose worker died or stalled.
     pub(super) crashes: i64,
+    /// How many runs have begun.
     pub(super) runs: i64,
     /// The part of `runs` under earlier schedules, which `times` does not count.
     pub(super) runs_before: i64,
+    /// How many runs have failed for good.
     pub(super) failures: i64,
+    /// How many slots were dropped without a run.
     pub(super) skipped: i64,
     /// How many entries its history has ever had.
     pub(super) entries: i64,
@@ -143,8 +154,8 @@ pub(super) struct Claim {
     pub(super) has_lease: bool,
 }
 
-/// The jobs that have the same group, handler and priority. They start in the order in which they
-/// are due.
+/// A *queue* is all the jobs that have the same group, handler and priority. They start in the
+/// order in which they are due. The table that is called `queue` holds the jobs of every queue.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct QueueId {
     /// Empty for none.
@@ -229,8 +240,8 @@ impl Job {
     /// Whether a worker may claim it once it is due.
     pub(super) fn is_claimable(&self) -> bool {
         let progress = &self.progress;
-        let has_run_ahead = progress.enabled && progress.due_at.is_some();
-        has_run_ahead && progress.problem.is_none() && self.claim.is_none()
+        let has_upcoming_run = progress.enabled && progress.due_at.is_some();
+        has_upcoming_run && progress.problem.is_none() && self.claim.is_none()
     }
 
     /// Whether a worker that seems to be alive has claimed it.

@@ -7,9 +7,9 @@ use crate::schedule::{Action, Attempts, Edit};
 use crate::store::micros::Micros;
 use crate::store::random;
 
-/// After this many crashes a run is kept apart from others like it, so that the jobs that merely
-/// shared a worker with the culprit are not given up with it.
-const SUSPECT_CRASHES: i64 = 3;
+/// A worker holds only one run at a time that has had this many crashes, so that the jobs that
+/// merely shared a worker with the culprit are not given up with it.
+const MANY_CRASHES: i64 = 3;
 
 /// The least and the most time until a job with a problem is looked at again.
 const RECHECK: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
@@ -40,11 +40,12 @@ struct Previous {
 }
 
 impl Job {
-    /// Begins the run for a claim that was made at `now`, unless one is in flight. Returns `None` if
-    /// the missed policy leaves nothing to run.
+    /// Begins the run for a claim that was made at `now`, unless one is in flight. Returns `None`
+    /// if the missed policy leaves nothing to run.
     ///
     /// A claim only marks the job's row. Whoever reads that row calls this with the claim's time,
-    /// so the worker, an edit and a rescue all arrive at the same slot and the same idempotency key.
+    /// so the worker, an edit and a rescue all arrive at the same slot and the same idempotency
+    /// key.
     pub(crate) fn begin(&mut self, timing: &Timing, now: Micros) -> Option<Undo> {
         if self.progress.run_slot.is_some() {
             return Some(Undo {
@@ -99,8 +100,8 @@ impl Job {
     }
 
     /// A retry that is claimed looks running while it still waits for a permit, so `run_now` asks
-    /// for an extra run instead of hurrying the retry. If that call came before the attempt started,
-    /// the attempt is its answer, and the extra run is taken back.
+    /// for an extra run instead of hurrying the retry. If that call came before the attempt
+    /// started, the attempt is its answer, and the extra run is taken back.
     pub(crate) fn absorb_run_now(&mut self, undo: &Undo, started_at: Option<Micros>) {
         let (progress, is_retry) = (&mut self.progress, undo.began.is_none());
         let came_first = |asked_at| started_at.is_none_or(|start| asked_at <= start);
@@ -111,7 +112,7 @@ impl Job {
 
     /// Gives up a claim whose attempt never started. A run that the claim began is undone, so that
     /// its slot is decided anew. Returns an entry if the run was aborted meanwhile.
-    pub(crate) fn hand_back(
+    pub(crate) fn undo_claim(
         &mut self,
         timing: Option<&Timing>,
         undo: &Undo,
@@ -127,7 +128,7 @@ impl Job {
             return self.abort_waiting(timing, now);
         }
         self.release();
-        let (place, is_moved) = (self.progress.due_at, self.progress.superseded);
+        let (place, is_superseded) = (self.progress.due_at, self.progress.superseded);
         self.progress.superseded = false;
         if let Some(cause) = undo.began {
             self.undo_begin(timing, cause);
@@ -137,8 +138,9 @@ impl Job {
             self.progress.last_error = previous.last_error.clone();
             self.set_attempts(previous.attempts);
         }
-        // The move took the run to be in progress, which it never was, so the move is made again.
-        if is_moved {
+        // The edit that moved the one-shot assumed that the attempt had started. It had not, so the
+        // move is applied again.
+        if is_superseded {
             self.apply(Edit::Move, now);
         }
         self.refresh(timing, now);
@@ -166,11 +168,11 @@ impl Job {
     }
 
     /// Whether its run has lost so many workers that it may be what kills them.
-    pub(crate) fn is_suspect(&self) -> bool {
-        self.progress.run_slot.is_some() && self.progress.crashes >= SUSPECT_CRASHES
+    pub(crate) fn has_crashed_often(&self) -> bool {
+        self.progress.run_slot.is_some() && self.progress.crashes >= MANY_CRASHES
     }
 
-    /// Puts the run in flight off by a random time, so that suspects come up one by one.
+    /// Puts the run in flight off by a random time, so that runs which crash come up one by one.
     pub(crate) fn scatter(&mut self, within: Duration, now: Micros) {
         let share = (random() % 1024 + 1) as u32;
         self.progress.due_at = Some(now + within * share / 1024);

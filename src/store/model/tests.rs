@@ -33,8 +33,8 @@ fn claim(job: &mut Job, second: i64) -> Undo {
     job.begin(&job.timing().unwrap(), at(second)).unwrap()
 }
 
-fn hand_back(job: &mut Job, undo: Undo, second: i64) -> Option<HistoryEntry> {
-    job.hand_back(job.timing().ok().as_ref(), &undo, at(second))
+fn undo_claim(job: &mut Job, undo: Undo, second: i64) -> Option<HistoryEntry> {
+    job.undo_claim(job.timing().ok().as_ref(), &undo, at(second))
 }
 
 fn end(job: &mut Job, outcome: Outcome, exit: Exit, second: i64) -> Next {
@@ -60,7 +60,7 @@ fn snoozed() -> Job {
 fn a_snoozed_run_outlives_a_claim_that_never_starts() {
     let mut job = snoozed();
     let (before, claim) = (job.clone(), claim(&mut job, 20));
-    hand_back(&mut job, claim, 21);
+    undo_claim(&mut job, claim, 21);
     assert_eq!(job, before);
 }
 
@@ -71,7 +71,7 @@ fn a_failed_run_can_still_be_retried_after_a_claim_that_never_starts() {
     end(&mut job, Outcome::Failed("no".into()), Exit::Failed, 10);
     let claim = claim(&mut job, 20);
     assert!(!job.has_failed());
-    hand_back(&mut job, claim, 21);
+    undo_claim(&mut job, claim, 21);
     assert_eq!(job.progress.last_error.as_deref(), Some("no"));
     assert!(job.retry(at(22)));
     let run = (job.progress.run_slot, job.progress.runs, job.next_attempt());
@@ -82,7 +82,7 @@ fn a_failed_run_can_still_be_retried_after_a_claim_that_never_starts() {
 fn the_last_of_its_times_outlives_a_claim_that_never_starts() {
     let mut job = declare(None, "every 10s", r#"{"times":1}"#, 0);
     let first = claim(&mut job, 10);
-    hand_back(&mut job, first, 11);
+    undo_claim(&mut job, first, 11);
     claim(&mut job, 35);
     assert_eq!(
         (job.progress.run_slot, job.progress.skipped),
@@ -97,7 +97,7 @@ fn a_one_shot_that_is_moved_under_a_claim_runs_only_at_its_new_time() {
     for (mut job, runs) in [(declare(None, ONCE, "{}", 0), 0), (snoozed(), 1)] {
         let claim = claim(&mut job, 20);
         let mut job = declare(Some(job), LATER, "{}", 21);
-        hand_back(&mut job, claim, 22);
+        undo_claim(&mut job, claim, 22);
         let progress = &job.progress;
         assert_eq!((progress.run_slot, progress.runs), (None, runs));
         assert_eq!(progress.due_at, Some(at(600)));
@@ -111,7 +111,7 @@ fn an_abort_stands_if_the_attempt_never_starts_or_its_worker_dies() {
         let claim = claim(&mut job, 10);
         assert!(matches!(job.abort(at(11)), Abort::Requested));
         let entry = match dies {
-            false => hand_back(&mut job, claim, 12),
+            false => undo_claim(&mut job, claim, 12),
             true => job.rescue(at(50)),
         };
         assert_eq!(entry.unwrap().ending.error(), Some("it was aborted"));
@@ -172,7 +172,7 @@ fn a_one_shot_that_is_due_again_keeps_its_place_even_through_a_claim_that_never_
 
     let undo = claim(&mut job, 20);
     let mut job = declare(Some(job), &once(21), "{}", 21);
-    hand_back(&mut job, undo, 22);
+    undo_claim(&mut job, undo, 22);
     assert_eq!(place(&job), (Some(at(10)), Some(at(21))));
     let job = declare(Some(job), LATER, "{}", 23);
     assert_eq!((job.progress.due_at, job.write_order), (Some(at(600)), 23));

@@ -164,7 +164,8 @@ pub(crate) fn is_delay(text: &str) -> bool {
     text.starts_with("after ")
 }
 
-/// The `schedule` column for a delay that is written at `now`: `after 5m` becomes `once` and a time.
+/// The `schedule` column for a delay that is written at `now`: `after 5m` becomes `once` and a
+/// time.
 pub(crate) fn resolve_schedule(text: &str, now: Micros) -> Result<String, String> {
     let timing = Timing {
         schedule: read_schedule(text)?.resolve(Deadline::wall(now.time())),

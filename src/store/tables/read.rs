@@ -19,7 +19,8 @@ pub(crate) struct Stored {
     pub(crate) args: Args,
     /// Changes with each write to the job's row in the queue. `None` if it has no such row.
     pub(crate) revision: Option<i64>,
-    /// How to undo the beginning of that run, if it was the reading that began it.
+    /// How to undo the beginning of that run, if it was not stored yet and was worked out for this
+    /// read.
     pub(crate) undo: Undo,
 }
 
@@ -114,8 +115,8 @@ pub(crate) async fn read_by_key(session: &mut Session<'_>, keys: &[i64]) -> Resu
     answer.read(|row| read_job(row, now))
 }
 
-/// Locks and reads those of the jobs on which no other client has a lock. This is for workers, which
-/// never wait.
+/// Locks and reads those of the jobs on which no other client has a lock. This is for workers,
+/// which never wait.
 pub(crate) async fn try_lock(session: &mut Session<'_>, keys: &[i64]) -> Result<Vec<Stored>> {
     let definitions = "SELECT key FROM tickwheel.definitions INDEXED BY tickwheel.definitions_key
                        WHERE key IN ($list) FOR UPDATE SKIP LOCKED";
@@ -133,8 +134,8 @@ pub(crate) async fn try_lock(session: &mut Session<'_>, keys: &[i64]) -> Result<
     read_by_key(session, &keys).await
 }
 
-/// Loads those of the jobs' arguments that are long. The caller bounds their size. Those of a job that
-/// has been removed or given to another handler since it was read stay as they are.
+/// Loads those of the jobs' arguments that are long. The caller bounds their size. Those of a job
+/// that has been removed or given to another handler since it was read stay as they are.
 pub(crate) async fn load_args(
     session: &mut Session<'_>,
     jobs: Vec<(&Job, &mut Args)>,

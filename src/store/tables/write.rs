@@ -1,5 +1,5 @@
-//! Writing changes to jobs that exist. New jobs go through `backend::queue::insert`, and the ends of
-//! claims through `backend::queue::complete`.
+//! Writing changes to jobs that exist. New jobs go through `backend::queue::insert`, and the ends
+//! of claims through `backend::queue::complete`.
 
 use super::Stored;
 use crate::store::backend::columns::{entry_columns, entry_values, queue_columns, queue_values};
@@ -105,5 +105,5 @@ pub(crate) async fn save(session: &mut Session<'_>, changes: &[Change<'_>]) -> R
     ] {
         session.run_on(sql, &[], &rows).await?;
     }
-    queue::wake(session, &wakeups).await
+    queue::add_wakeups(session, &wakeups).await
 }

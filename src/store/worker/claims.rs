@@ -1,7 +1,7 @@
 //! The jobs that a worker holds, from their claim until their result is written.
 //!
-//! The claim loop adds them, the scheduler reports their ends, and the complete loop takes those and
-//! then lets the claims go.
+//! The claim loop adds them, the scheduler reports their ends, and the complete loop takes those
+//! and then lets the claims go.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -53,7 +53,7 @@ pub(super) enum End {
 
 /// What a job that is held has become through an edit.
 pub(super) struct EditSeen {
-    /// Another than at the claim if the job was removed, and a new one has its name.
+    /// It differs from the claimed job's id if that job was removed, and a new one has its name.
     pub(super) job_id: i64,
     pub(super) is_removed: bool,
     pub(super) is_aborting: bool,
@@ -61,7 +61,7 @@ pub(super) struct EditSeen {
 
 struct Held {
     job_id: i64,
-    is_suspect: bool,
+    has_crashed_often: bool,
     state: HeldState,
 }
 
@@ -83,7 +83,7 @@ pub(super) struct Claims {
     waiting: AtomicUsize,
     /// How many attempts have ended soon after they were spawned, since the claim loop last asked.
     prompt_ends: AtomicUsize,
-    suspects: AtomicUsize,
+    frequent_crashers: AtomicUsize,
     /// The claim loop has ended, so no claim will be added.
     is_closed: AtomicBool,
 
@@ -131,16 +131,17 @@ impl Claims {
         self.prompt_ends.store(0, SeqCst);
     }
 
-    /// Whether it holds a run that is suspected of killing workers.
-    pub(super) fn has_suspect(&self) -> bool {
-        self.suspects.load(SeqCst) > 0
+    /// Whether it holds a run that has crashed often, and so may be what kills workers.
+    pub(super) fn has_frequent_crasher(&self) -> bool {
+        self.frequent_crashers.load(SeqCst) > 0
     }
 
     /// Holds a claim, and gives it to the scheduler unless it `is_delayed`.
     pub(super) fn add(&self, runnable: Runnable, is_delayed: bool) {
         let (key, job) = (runnable.claimed.key(), &runnable.claimed.job);
-        let (job_id, is_suspect) = (job.id, job.is_suspect());
-        self.suspects.fetch_add(is_suspect.into(), SeqCst);
+        let (job_id, has_crashed_often) = (job.id, job.has_crashed_often());
+        self.frequent_crashers
+            .fetch_add(has_crashed_often.into(), SeqCst);
         // The lock is held until the claim is in the map, since its attempt may end at once.
         let mut all = self.held.lock();
         let state = match is_delayed {
@@ -149,7 +150,7 @@ impl Claims {
         };
         let held = Held {
             job_id,
-            is_suspect,
+            has_crashed_often,
             state,
         };
         all.insert(key, held);
@@ -160,7 +161,7 @@ impl Claims {
     pub(super) fn add_ended(&self, claimed: Box<Claimed>, end: End, is_prompt: bool) {
         let held = Held {
             job_id: claimed.job.id,
-            is_suspect: false,
+            has_crashed_often: false,
             state: HeldState::Ended,
         };
         self.held.lock().insert(claimed.key(), held);
@@ -212,8 +213,8 @@ impl Claims {
         let mut held = self.held.lock();
         let released = Vec::from_iter(keys.iter().filter_map(|key| held.remove(key)));
         drop(held);
-        let suspects = released.iter().filter(|it| it.is_suspect).count();
-        self.suspects.fetch_sub(suspects, SeqCst);
+        let frequent_crashers = released.iter().filter(|it| it.has_crashed_often).count();
+        self.frequent_crashers.fetch_sub(frequent_crashers, SeqCst);
         self.has_written.notify_one();
         self.has_room.notify_one();
     }
@@ -249,9 +250,9 @@ impl Claims {
         }
     }
 
-    /// The handles of those of the claims, or of all, that the scheduler has. The delayed ones among
-    /// them are handed back. The caller uses the handles with no lock held, since that can drop a
-    /// job's arguments and so run the user's code.
+    /// The handles of those of the claims, or of all, that the scheduler has. The delayed ones
+    /// among them are handed back. The caller uses the handles with no lock held, since that can
+    /// drop a job's arguments and so run the user's code.
     fn take_handles(&self, keys: Option<&[ClaimKey]>) -> Vec<AttemptHandle> {
         let (mut held, mut handles, mut delayed) = (self.held.lock(), Vec::new(), Vec::new());
         let mut visit = |held: &mut Held| match std::mem::replace(&mut held.state, HeldState::Ended)

@@ -1,8 +1,8 @@
 //! The loop that writes how claims have ended.
 //!
 //! Most jobs are still as they were claimed. Their new rows are worked out from what the worker
-//! remembers, and written with no read first. The write is refused for a row that has been edited or
-//! is locked, and those few are then locked, read and worked out again.
+//! remembers, and written with no read first. The write is refused for a row that has been edited
+//! or is locked, and those few are then locked, read and worked out again.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -113,7 +113,7 @@ impl Ended {
             self.retry_in = next.delay().filter(|_| matches!(next, Next::Retry(_)));
             return;
         }
-        (self.entry, self.retry_in) = (job.hand_back(timing, undo, now), None);
+        (self.entry, self.retry_in) = (job.undo_claim(timing, undo, now), None);
         match &self.end {
             End::PutOff => job.scatter(context.setup.lease, now),
             End::Unreadable(problem) => job.park(problem.clone(), now),
@@ -176,7 +176,7 @@ async fn write(
         group: &ended.claimed.claim.group,
         entry: ended.entry.as_ref(),
     }));
-    let mut session = access.begin(Begin::WRITE_ONCE).await?;
+    let mut session = access.begin(Begin::WRITE_AUTOCOMMIT).await?;
     let refused =
         queue::complete(&mut session, &completions, context.setup.keep_runs, false).await?;
     session.commit().await?;
@@ -184,18 +184,19 @@ async fn write(
         return Ok(HashSet::new());
     }
 
-    let places =
+    let positions =
         HashMap::<_, _>::from_iter(refused.iter().map(|&at| (batch[at].claimed.key(), at)));
-    let claims = Vec::from_iter(places.keys().copied());
+    let claims = Vec::from_iter(positions.keys().copied());
     let apply_anew =
-        |claim, stored: &mut Stored, now| batch[places[&claim]].apply_anew(context, stored, now);
+        |claim, stored: &mut Stored, now| batch[positions[&claim]].apply_anew(context, stored, now);
     let mut session = access.begin(Begin::WRITE).await?;
     let locked = end_claims(context, &mut session, &claims, apply_anew).await?;
     session.commit().await.map(|()| locked)
 }
 
 /// Locks and reads the jobs of these claims, lets `end` end each claim, and writes the jobs. `end`
-/// returns the entry for the job's history. Returns the claims whose rows another client has locked.
+/// returns the entry for the job's history. Returns the claims whose rows another client has
+/// locked.
 ///
 /// A claim that its job no longer has is passed over: it has been written already, or taken over.
 pub(super) async fn end_claims(
@@ -237,7 +238,7 @@ fn release(context: &Context, batch: Vec<Ended>) {
     // These jobs may be due, and this worker is not about to claim them again.
     let is_handed_back = |ended: &Ended| matches!(ended.end, End::Unstarted);
     if context.is_stopping() || batch.iter().any(is_handed_back) {
-        context.database().wake();
+        context.database().notify_workers();
     }
     let keys = Vec::from_iter(batch.iter().map(|ended| ended.claimed.key()));
     context.monitor.count_claims(0, keys.len());

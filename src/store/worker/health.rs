@@ -23,12 +23,13 @@ const CLAIMS_IN_VAIN: u32 = 3;
 pub struct Health {
     /// Whether it has not yet ended. It still runs while it shuts down.
     pub is_running: bool,
-    /// Why it cannot work: the database's latest error, until that call succeeds again, why the jobs
-    /// that it claims do not start, or what ended it other than a shutdown.
+    /// Why it cannot work: the database's latest error, until that call succeeds again, why the
+    /// jobs that it claims do not start, or what ended it other than a shutdown.
     pub error: Option<String>,
     /// How long ago its last transaction succeeded.
     pub since_contact: Duration,
-    /// How many jobs it holds: those that run, that are about to, and whose result is being written.
+    /// How many jobs it holds: those that run, that are about to, and whose result is being
+    /// written.
     pub claims: usize,
 }
 

@@ -1,7 +1,8 @@
 //! The loop that keeps the worker's lease, and follows edits to the jobs that it holds.
 //!
 //! It has two halves that run side by side. One renews the lease, which is a write. The other only
-//! reads, so it goes on while another client keeps SQLite's write lock. `lease` says why both count.
+//! reads, so it goes on while another client keeps SQLite's write lock. `lease` says why both
+//! count.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -22,7 +23,8 @@ use crate::store::random;
 /// The most time between two reads, so that an abort reaches its run within a second.
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
 
-/// The longest grace period. It is what a crashed worker's jobs wait even if its lease ended long ago.
+/// The longest grace period. It is what a crashed worker's jobs wait even if its lease ended long
+/// ago.
 pub(super) const MAX_GRACE: Duration = Duration::from_secs(5);
 
 /// The lease of a worker that rests on paused time.
@@ -66,8 +68,9 @@ impl<'a> Heartbeat<'a> {
                 () = sleep(lease / 4), if !is_resting => {}
                 () = context.claims.wait_for_any(), if is_resting => {}
             }
-            // A virtual month must not take a third of a million renewals. So on paused time a worker
-            // that holds nothing takes a lease with no end, and shortens it at its next claim.
+            // A virtual month must not take a third of a million renewals. So on paused time a
+            // worker that holds nothing takes a lease with no end, and shortens it at its next
+            // claim.
             is_resting = context.database().has_virtual_clock() && context.claims.is_empty();
             let length = if is_resting { FOR_EVER } else { lease };
             let mut result = self.renew(&access, length).await;
@@ -113,7 +116,7 @@ impl<'a> Heartbeat<'a> {
                    SET seen_at = $2, alive_until = $3, is_suspected = false, takeover_at = NULL
                    WHERE worker = $1";
         let (database, leases) = (self.context.database(), &self.context.leases);
-        let mut session = access.begin(Begin::WRITE_ONCE).await?;
+        let mut session = access.begin(Begin::WRITE_AUTOCOMMIT).await?;
         session.read_clock().await?;
         let (lease, asked, now) = (leases.current(), Moment::now(database), session.now());
         let mut worker = lease.worker;
@@ -181,7 +184,7 @@ impl<'a> Heartbeat<'a> {
     async fn watch(&self, access: &Access<'_>) -> Result<()> {
         let sql = "SELECT is_suspected FROM tickwheel.leases WHERE worker = $1";
         let (database, leases) = (self.context.database(), &self.context.leases);
-        let mut session = access.begin(Begin::READ_ONCE).await?;
+        let mut session = access.begin(Begin::READ_AUTOCOMMIT).await?;
         session.read_clock().await?;
         let (lease, asked) = (leases.current(), Moment::now(database));
         let is_suspected = session.run(sql, &[lease.worker.into()]).await?.first()?;
@@ -225,7 +228,10 @@ impl<'a> Heartbeat<'a> {
         let sql = "DELETE FROM tickwheel.leases WHERE worker = $1";
         let values = [self.context.leases.current().worker.into()];
         let access = Access::new(self.context, Duty::Renew);
-        access.run(Begin::WRITE_ONCE, sql, &values).await.map(drop)
+        access
+            .run(Begin::WRITE_AUTOCOMMIT, sql, &values)
+            .await
+            .map(drop)
     }
 }
 

@@ -8,12 +8,12 @@
 //! 3. After the deadline they delete the row, and free its jobs.
 //!
 //! A renewal clears the mark and the deadline. So the worker has two ways to know that it is safe.
-//! After a renewal it is safe for a whole lease. And after any *read* that shows no mark, it is safe
-//! for the grace period, however old its last renewal is. The second is what keeps its runs going
-//! while another client holds SQLite's write lock for minutes.
+//! After a renewal it is safe for a whole lease. And after any *read* that shows no mark, it is
+//! safe for the grace period, however old its last renewal is. The second is what keeps its runs
+//! going while another client holds SQLite's write lock for minutes.
 //!
-//! Once neither holds, its attempts are not polled, since another worker may be running them. They go
-//! on if the lease proves to be still there, as after a freeze or a step of the clock. They are
+//! Once neither holds, its attempts are not polled, since another worker may be running them. They
+//! go on if the lease proves to be still there, as after a freeze or a step of the clock. They are
 //! dropped if it is gone, or if the database cannot tell.
 
 use std::ops::Add;
@@ -60,8 +60,8 @@ impl Add<Duration> for Moment {
     }
 }
 
-/// One unbroken time in which the worker has held its lease. Each claim belongs to one of these, and
-/// once that is lost, no later one brings the claim back.
+/// One unbroken time in which the worker has held its lease. Each claim belongs to one of these,
+/// and once that is lost, no later one brings the claim back.
 pub(super) struct Lease {
     /// The key of its row in `leases`.
     pub(super) worker: i64,

@@ -6,8 +6,8 @@
 //! * `claim` takes due jobs from the queue, and gives each to the scheduler as an `attempt`.
 //! * `complete` writes how the attempts have ended.
 //!
-//! They meet in `claims`, the jobs that the worker holds. Two chores run beside them: `rescue` frees
-//! the jobs of workers that have died, and `upkeep` prunes. `task` starts and stops them all.
+//! They meet in `claims`, the jobs that the worker holds. Two chores run beside them: `rescue`
+//! frees the jobs of workers that have died, and `upkeep` prunes. `task` starts and stops them all.
 
 mod access;
 mod attempt;
@@ -148,8 +148,8 @@ impl WorkerBuilder {
         self
     }
 
-    /// Sets how long the worker keeps its jobs without renewing its lease on them. The default is 30
-    /// seconds, and the value is held between 100 ms and a day.
+    /// Sets how long the worker keeps its jobs without renewing its lease on them. The default is
+    /// 30 seconds, and the value is held between 100 ms and a day.
     ///
     /// The worker renews its lease for as long as it runs, so this does not limit a run. It is how
     /// long a crashed worker's runs wait, and about how long an outage or a stall may last before

@@ -15,8 +15,9 @@ use crate::store::micros::Micros;
 /// The most time between two looks at the other workers' leases.
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// How often to search for claims with no lease, even though this worker has taken none over. Another
-/// may have done so and then died, or a dead worker's last claim may have reached the database late.
+/// How often to search for claims with no lease, even though this worker has taken none over.
+/// Another may have done so and then died, or a dead worker's last claim may have reached the
+/// database late.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(20);
 
 /// A renewal that is dated this far ahead was made before the clock was set back.
@@ -98,11 +99,11 @@ async fn pass(context: &Context, access: &Access<'_>, search_at: &mut Instant) -
 
     let (database, own) = (context.database(), context.leases.current().worker);
     let values = [own.into(), (database.now() + WRONG_CLOCK).into()];
-    let found = access.run(Begin::READ_ONCE, read, &values).await?;
+    let found = access.run(Begin::READ_AUTOCOMMIT, read, &values).await?;
     let (leases, now): (Vec<LeaseRow>, _) = (found.read(LeaseRow::read)?, database.now());
 
-    // If this worker's own renewal is overdue too, the cause is likely one that all workers share: a
-    // long write, an outage or a step of the clock. The others get their time to recover from it.
+    // If this worker's own renewal is overdue too, the cause is likely one that all workers share:
+    // a long write, an outage or a step of the clock. The others get their time to recover from it.
     let is_in_time = |lease: &LeaseRow| matches!(lease.next_step(now), Step::WaitUntil(_));
     if !(leases.first()).is_some_and(|first| first.worker == own && is_in_time(first)) {
         context.leases.renew_now.notify_one();
@@ -128,7 +129,7 @@ async fn pass(context: &Context, access: &Access<'_>, search_at: &mut Instant) -
             lease.is_suspected.into(),
             deadline.into(),
         ];
-        access.run(Begin::WRITE_ONCE, sql, &values).await?;
+        access.run(Begin::WRITE_AUTOCOMMIT, sql, &values).await?;
         next = now;
     }
     if *search_at <= Instant::now() {
@@ -140,9 +141,10 @@ async fn pass(context: &Context, access: &Access<'_>, search_at: &mut Instant) -
     Ok(next)
 }
 
-/// Ends the claims whose workers have no lease. Returns whether some are left, as their rows are locked.
+/// Ends the claims whose workers have no lease. Returns whether some are left, as their rows are
+/// locked.
 async fn free_orphans(context: &Context, access: &Access<'_>) -> Result<bool> {
-    let mut session = access.begin(Begin::READ_ONCE).await?;
+    let mut session = access.begin(Begin::READ_AUTOCOMMIT).await?;
     let claims = queue::list_claims(&mut session).await?;
     session.commit().await?;
     // A worker never has the same identity twice, so a claim with no lease stays so.
@@ -158,7 +160,7 @@ async fn free_orphans(context: &Context, access: &Access<'_>) -> Result<bool> {
         let locked = end_claims(context, &mut session, batch, |_, stored, now| {
             let job = &mut stored.job;
             let entry = job.rescue(now);
-            if job.is_suspect() {
+            if job.has_crashed_often() {
                 job.scatter(context.setup.lease, now);
             }
             let is_given_up = entry.as_ref()?.ending.outcome.is_failure();
@@ -167,7 +169,7 @@ async fn free_orphans(context: &Context, access: &Access<'_>) -> Result<bool> {
         });
         has_locked |= !locked.await?.is_empty();
         session.commit().await?;
-        context.database().wake();
+        context.database().notify_workers();
     }
     Ok(has_locked)
 }

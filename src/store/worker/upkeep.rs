@@ -11,7 +11,7 @@ use super::Context;
 use super::access::{Access, Duty};
 use crate::schedule::CORRECTION;
 use crate::store::backend::columns::{queue_row, read_queue_id};
-use crate::store::backend::queue::{self, Hold, Requeue};
+use crate::store::backend::queue::{self, GroupWait, NextWakeup};
 use crate::store::backend::{Begin, DEFAULT_LIMIT, POLL, Rows};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
@@ -85,7 +85,7 @@ impl<'a> Upkeep<'a> {
 
     /// Fails if a later release has changed the schema.
     pub(super) async fn check_schema(&self) -> Result<()> {
-        let mut session = self.access.begin(Begin::READ_ONCE).await?;
+        let mut session = self.access.begin(Begin::READ_AUTOCOMMIT).await?;
         session.migrations_made().await?;
         session.commit().await
     }
@@ -97,7 +97,7 @@ impl<'a> Upkeep<'a> {
         let page = self.access.batch_size(PAGE);
         let full_pages = [
             self.prune_jobs(page).await? >= page,
-            self.prune_turns(page).await? >= page,
+            self.prune_group_states(page).await? >= page,
             self.correct_clocks(page).await? >= page,
             self.sweep_wakeups().await?,
         ];
@@ -136,7 +136,7 @@ impl<'a> Upkeep<'a> {
         let cutoff = self.context.database().now().before(setup.keep_finished);
         let handlers = Rows::list(setup.handlers.keys());
         let values = [cutoff.into(), limit.into()];
-        let mut session = self.access.begin(Begin::READ_ONCE).await?;
+        let mut session = self.access.begin(Begin::READ_AUTOCOMMIT).await?;
         for sql in [succeeded, others] {
             keys.append(&mut session.run_on(sql, &values, &handlers).await?.column()?);
         }
@@ -153,23 +153,26 @@ impl<'a> Upkeep<'a> {
     }
 
     /// Forgets groups that have no claim, and whose rate has made up for all their starts.
-    async fn prune_turns(&self, limit: usize) -> Result<usize> {
+    async fn prune_group_states(&self, limit: usize) -> Result<usize> {
         let idle = "
-            SELECT group_name FROM tickwheel.turns AS turns WHERE paid_until <= $1 AND (
+            SELECT group_name FROM tickwheel.group_states AS idle WHERE paid_until <= $1 AND (
                 SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_claimed
-                WHERE claimed_group = turns.group_name LIMIT 1
+                WHERE claimed_group = idle.group_name LIMIT 1
             ) IS NULL
             LIMIT $2";
         // A claim that commits between the two statements moves `paid_until` to its own time at the
         // least. `$1` is from before any claim that can still be under way, so the row then stays.
-        let delete = "DELETE FROM tickwheel.turns INDEXED BY tickwheel.turns_pkey
+        let delete = "DELETE FROM tickwheel.group_states INDEXED BY tickwheel.group_states_pkey
                       WHERE group_name IN ($list) AND paid_until <= $1";
         let before = self.context.database().now().before(2 * DEFAULT_LIMIT);
         let values = [before.into(), limit.into()];
-        let found = self.access.run(Begin::READ_ONCE, idle, &values).await?;
+        let found = self
+            .access
+            .run(Begin::READ_AUTOCOMMIT, idle, &values)
+            .await?;
         let groups: Vec<String> = found.column()?;
         if !groups.is_empty() {
-            let mut session = self.access.begin(Begin::WRITE_ONCE).await?;
+            let mut session = self.access.begin(Begin::WRITE_AUTOCOMMIT).await?;
             let rows = Rows::list(&groups);
             session.run_on(delete, &values[..1], &rows).await?;
             session.commit().await?;
@@ -183,7 +186,10 @@ impl<'a> Upkeep<'a> {
                    WHERE planned_at >= $1 AND claimed_group IS NULL LIMIT $2";
         let wrong = self.context.database().now() + CORRECTION;
         let values = [wrong.into(), limit.into()];
-        let found = self.access.run(Begin::READ_ONCE, sql, &values).await?;
+        let found = self
+            .access
+            .run(Begin::READ_AUTOCOMMIT, sql, &values)
+            .await?;
         let correct = |job: &mut Job, now| match job.timing() {
             Ok(timing) => job.correct_clock(&timing, now),
             Err(_) => job.progress.planned_at = None,
@@ -192,8 +198,8 @@ impl<'a> Upkeep<'a> {
     }
 
     /// Works out a page of wake-ups anew from their queues. That deletes those of queues whose jobs
-    /// were removed. It also ends every hold, so that no lost wake-up and no wrong clock can stop a
-    /// group for good. Returns whether the next page is worth reading at once.
+    /// were removed. It also ends every wait for a group, so that no lost wake-up and no wrong
+    /// clock can stop a group for good. Returns whether the next page is worth reading at once.
     async fn sweep_wakeups(&mut self) -> Result<bool> {
         let sql = "
             SELECT group_name, handler, priority, min(wake_at)
@@ -201,18 +207,21 @@ impl<'a> Upkeep<'a> {
             WHERE (group_name, priority, handler) > ($1, $3, $2)
             GROUP BY group_name, priority, handler ORDER BY group_name, priority, handler LIMIT $4";
         let values = Vec::from_iter(queue_row(&self.swept_to, [PAGE.into()]));
-        let found = self.access.run(Begin::READ_ONCE, sql, &values).await?;
+        let found = self
+            .access
+            .run(Begin::READ_AUTOCOMMIT, sql, &values)
+            .await?;
         let now = self.context.database().now();
-        let mut page: Vec<Requeue> = found.read(|row| {
+        let mut page: Vec<NextWakeup> = found.read(|row| {
             let (queue, wake_at): (_, Option<Micros>) = (read_queue_id(row)?, row.take()?);
             // A queue that is due keeps its place in line.
-            let hold = Hold::until(wake_at.map_or(now, |at| at.min(now)));
-            Ok(Requeue { queue, hold })
+            let wait = GroupWait::until(wake_at.map_or(now, |at| at.min(now)));
+            Ok(NextWakeup { queue, wait })
         })?;
         let mut kept = 0;
         if !page.is_empty() {
-            let mut session = self.access.begin(Begin::WRITE_ONCE).await?;
-            kept = queue::requeue(&mut session, &page, None).await?;
+            let mut session = self.access.begin(Begin::WRITE_AUTOCOMMIT).await?;
+            kept = queue::replace_wakeups(&mut session, &page, None).await?;
             session.commit().await?;
         }
         let is_full = page.len() == PAGE;

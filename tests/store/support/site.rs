@@ -138,8 +138,8 @@ impl Site {
         }
     }
 
-    /// The statements that make a store of schema version 2, and a line of JSON for each of its jobs
-    /// with what that version read of it.
+    /// The statements that make a store of schema version 2, and a line of JSON for each of its
+    /// jobs with what that version read of it.
     pub fn version_2(&self) -> (&'static str, &'static str) {
         match self.is_sqlite() {
             true => (

@@ -37,7 +37,7 @@ CREATE TABLE tickwheel.definitions (
     after_batch  text COLLATE "C"
 );
 
--- How far a job has come. A one-shot that has succeeded has no row here.
+-- How far a job has come. A one-shot that has succeeded may have no row here.
 CREATE TABLE tickwheel.queue (
     key            bigint NOT NULL,
     revision       bigint NOT NULL,
@@ -84,7 +84,8 @@ CREATE TABLE tickwheel.queue (
     -- Reserved for batches, and for the time by which a run is expected to have succeeded.
     batch          text COLLATE "C",
     late_at        timestamptz
--- Half of each page is left free, so that a claim can put its new version of a row on the same page.
+-- Half of each page is left free, so that a claim can put its new version of a row on the same
+-- page.
 ) WITH (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.02);
 
 -- One row for each attempt that has ended.
@@ -126,15 +127,16 @@ CREATE TABLE tickwheel.wakeups (
     priority   bigint NOT NULL,
     -- Null while the queue waits for a run to end, or for its group to be resumed.
     wake_at    timestamptz,
+    -- The queue has a job that is due, but must wait for its group.
     is_held    boolean NOT NULL DEFAULT false
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 -- Logical replication refuses to delete from a table that has neither a key nor this setting.
 ALTER TABLE tickwheel.wakeups REPLICA IDENTITY FULL;
 
 -- A row for each group with limits that has lately had a job claimed.
-CREATE TABLE tickwheel.turns (
+CREATE TABLE tickwheel.group_states (
     group_name text COLLATE "C" NOT NULL PRIMARY KEY,
-    turn       bigint NOT NULL,
+    version    bigint NOT NULL,
     paid_until timestamptz NOT NULL
 ) WITH (fillfactor = 50);
 
@@ -217,7 +219,7 @@ INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
 SELECT group_name, handler, priority, min(due_at) FROM tickwheel.queue
 WHERE is_in_line AND (group_name <> '' OR priority <> 0) GROUP BY group_name, handler, priority;
 
-INSERT INTO tickwheel.turns SELECT group_name, 0, paid_until FROM tickwheel.rates;
+INSERT INTO tickwheel.group_states SELECT group_name, 0, paid_until FROM tickwheel.rates;
 
 -- Most indexes are partial, and a statement must repeat an index's condition to use it. That is
 -- also what keeps the planner from using one for a statement that it was not made for.
@@ -348,7 +350,7 @@ DO $$ DECLARE statement text; BEGIN
             ('tickwheel.old_history', 'tickwheel.history'),
             ('tickwheel.old_workers', 'tickwheel.workers'),
             ('tickwheel.old_workers', 'tickwheel.leases'),
-            ('tickwheel.rates', 'tickwheel.turns'),
+            ('tickwheel.rates', 'tickwheel.group_states'),
             ('tickwheel.limits', 'tickwheel.settings'),
             ('tickwheel.job_data', 'tickwheel.definitions'),
             ('tickwheel.job_data', 'tickwheel.queue'),

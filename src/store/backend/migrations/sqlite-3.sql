@@ -35,7 +35,7 @@ CREATE TABLE tickwheel_definitions (
     args         TEXT
 ) STRICT;
 
--- How far a job has come. A one-shot that has succeeded has no row here.
+-- How far a job has come. A one-shot that has succeeded may have no row here.
 CREATE TABLE tickwheel_queue (
     key            INTEGER NOT NULL PRIMARY KEY,
     revision       INTEGER NOT NULL,
@@ -122,13 +122,14 @@ CREATE TABLE tickwheel_wakeups (
     priority   INTEGER NOT NULL,
     -- Null while the queue waits for a run to end, or for its group to be resumed.
     wake_at    INTEGER,
+    -- The queue has a job that is due, but must wait for its group.
     is_held    INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 -- A row for each group with limits that has lately had a job claimed.
-CREATE TABLE tickwheel_turns (
+CREATE TABLE tickwheel_group_states (
     group_name TEXT NOT NULL PRIMARY KEY,
-    turn       INTEGER NOT NULL,
+    version    INTEGER NOT NULL,
     paid_until INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
@@ -208,7 +209,7 @@ INSERT INTO tickwheel_wakeups (group_name, handler, priority, wake_at)
 SELECT group_name, handler, priority, min(due_at) FROM tickwheel_queue
 WHERE is_in_line AND (group_name <> '' OR priority <> 0) GROUP BY group_name, handler, priority;
 
-INSERT INTO tickwheel_turns SELECT group_name, 0, paid_until FROM tickwheel_rates;
+INSERT INTO tickwheel_group_states SELECT group_name, 0, paid_until FROM tickwheel_rates;
 
 DROP VIEW tickwheel_migrated_jobs;
 DROP TABLE tickwheel_job_data;

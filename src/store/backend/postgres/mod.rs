@@ -190,11 +190,11 @@ impl Backend {
         AnySession::Postgres(Session::new(self, On::Application(connection), None))
     }
 
-    /// The statements that set up a transaction if `is_local`, and otherwise a whole connection. The
-    /// last is a `SELECT` of one column.
+    /// The statements that set up a transaction if `is_local`, and otherwise a whole connection.
+    /// The last is a `SELECT` of one column.
     ///
-    /// The timeouts are the server's side of the time limit. They end the work and free the locks of
-    /// a client that has given up. A slow statement is cancelled a little early, which saves its
+    /// The timeouts are the server's side of the time limit. They end the work and free the locks
+    /// of a client that has given up. A slow statement is cancelled a little early, which saves its
     /// connection.
     fn settings(&self, begin: Begin, is_local: bool) -> String {
         let idle = MAX_IDLE.min(begin.time_limit.saturating_add(Duration::from_secs(1)));
@@ -211,8 +211,9 @@ impl Backend {
             let millis = time.map(|time| time.as_millis().clamp(1, i32::MAX as u128));
             sql.extend(millis.map(|millis| format!("{set} {name} = {millis};")));
         }
-        // A commit must wait for the disk. Any level above `on` is left as it is. A cache of lookups,
-        // which servers have from version 14 on, only costs time here, since no key comes twice.
+        // A commit must wait for the disk. Any level above `on` is left as it is. A cache of
+        // lookups, which servers have from version 14 on, only costs time here, since no key comes
+        // twice.
         sql + &format!(
             "{set} default_transaction_isolation = 'read committed';
              SELECT set_config('enable_memoize', 'off', {is_local})

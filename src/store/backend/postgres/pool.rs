@@ -122,8 +122,8 @@ impl Pool {
         Ok(guard.keep())
     }
 
-    /// What cut or silenced one connection has most likely hit the others. Finding that out one at a
-    /// time would cost a time limit for each.
+    /// What cut or silenced one connection has most likely hit the others. Finding that out one at
+    /// a time would cost a time limit for each.
     fn discard_idle(&self) {
         self.spare.iter().for_each(Spare::close);
         while let Some(connection) = self.connections.try_acquire() {

@@ -1,8 +1,9 @@
 //! The operations on the queue, for PostgreSQL. `backend::queue` says what each one does.
 //!
 //! Two habits recur here. `LATERAL` makes a subquery run once for each row on its left, which fixes
-//! the plan whatever the statistics say. And a row is first locked in a subquery, with `SKIP LOCKED`
-//! so that no worker ever waits for another client, and then changed by its address, the `ctid`.
+//! the plan whatever the statistics say. And a row is first locked in a subquery, with `SKIP
+//! LOCKED` so that no worker ever waits for another client, and then changed by its address, the
+//! `ctid`.
 
 use super::Session;
 use crate::store::backend::columns::{
@@ -17,8 +18,8 @@ use crate::store::model::Job;
 use crate::store::random;
 
 pub(super) const STATEMENTS: Statements = Statements {
-    wake: WAKE,
-    requeue: REQUEUE,
+    add_wakeups: ADD_WAKEUPS,
+    replace_wakeups: REPLACE_WAKEUPS,
     find_due: FIND_DUE,
     first_jobs: FIRST_JOBS,
     list_claims: LIST_CLAIMS,
@@ -31,7 +32,7 @@ pub(super) const STATEMENTS: Statements = Statements {
 /// It leaves the first ones alone because a row that an open transaction has deleted is locked,
 /// and no worker can put it off meanwhile. Above `READ COMMITTED` it merges none, since that
 /// could fail the application's transaction with a serialization error.
-const WAKE: &str = "
+const ADD_WAKEUPS: &str = "
     WITH batch (group_name, handler, priority, wake_at) AS ($rows),
     merged AS (
         DELETE FROM tickwheel.wakeups WHERE ctid = ANY (ARRAY (
@@ -54,8 +55,8 @@ const WAKE: &str = "
     GROUP BY group_name, handler, priority";
 
 /// `$1` is the time, `$2` the revision of the settings, and `$3` the time of a recheck.
-const REQUEUE: &[&str] = &["
-    WITH batch (group_name, handler, priority, held_until, places) AS ($rows),
+const REPLACE_WAKEUPS: &[&str] = &["
+    WITH batch (group_name, handler, priority, held_until, max_claims) AS ($rows),
     replaced AS (
         DELETE FROM tickwheel.wakeups WHERE ctid = ANY (ARRAY (
             SELECT old.ctid FROM batch, LATERAL (
@@ -79,11 +80,11 @@ const REQUEUE: &[&str] = &["
         SELECT CASE
             WHEN due_at > $1 THEN due_at
             WHEN (SELECT revision FROM tickwheel.settings) <> $2 THEN $1
-            WHEN places IS NULL THEN held_until
-            WHEN places > (
+            WHEN max_claims IS NULL THEN held_until
+            WHEN max_claims > (
                 SELECT count(*) FROM tickwheel.queue WHERE claimed_group = batch.group_name
             ) THEN held_until
-            WHEN places > 0 AND (
+            WHEN max_claims > 0 AND (
                 SELECT 1 FROM tickwheel.queue
                 WHERE claimed_group = batch.group_name
                     AND (handler <> batch.handler OR priority <> batch.priority) LIMIT 1
@@ -151,8 +152,8 @@ const FIND_DUE: &str = "
 
 /// `$1` is the time, and `$2` the limit.
 const FIRST_JOBS: &str = "
-    WITH batch (group_name, handler, priority, place) AS ($rows)
-    SELECT place, job.* FROM batch, LATERAL (
+    WITH batch (group_name, handler, priority, nth) AS ($rows)
+    SELECT nth, job.* FROM batch, LATERAL (
         SELECT due_at, write_order, key FROM tickwheel.queue
         WHERE is_in_line AND claim IS NULL
             AND group_name = batch.group_name AND handler = batch.handler
@@ -160,7 +161,8 @@ const FIRST_JOBS: &str = "
         ORDER BY due_at, write_order LIMIT $2
     ) AS job";
 
-/// `$1` is the time. `plain` steps from one handler's plain queue to the next, with one lookup for each.
+/// `$1` is the time. `plain` steps from one handler's plain queue to the next, with one lookup for
+/// each.
 const LIST_CLAIMS: &str = "
     WITH RECURSIVE plain (handler) AS (
         SELECT '' COLLATE \"C\"
@@ -241,19 +243,20 @@ impl Session<'_> {
 
     /// `$1` is the claim, `$2` the worker, `$3` the time, and `$4` whether the claim is brief.
     ///
-    /// A row that an edit has changed since this statement began is locked in its new version, which
-    /// the `UPDATE` cannot see. So it is passed over, and no job is returned with an old definition.
-    /// The turns are taken in the order of their names, so that two claims cannot deadlock.
+    /// A row that an edit has changed since this statement began is locked in its new version,
+    /// which the `UPDATE` cannot see. So it is passed over, and no job is returned with an old
+    /// definition. The groups' versions are changed in the order of their names, so that two claims
+    /// cannot deadlock.
     pub(crate) async fn claim(&mut self, values: &[Value<'_>], shares: &[Share]) -> Result<Answer> {
         let sql = concat!(
-            "WITH share (group_name, handler, priority, jobs, since, seen_turn, paid_until) AS ($rows),
+            "WITH share (group_name, handler, priority, jobs, since, seen_version, paid_until) AS ($rows),
             won AS (
-                INSERT INTO tickwheel.turns AS old (group_name, turn, paid_until)
+                INSERT INTO tickwheel.group_states AS old (group_name, version, paid_until)
                 SELECT DISTINCT group_name, $1, paid_until FROM share
-                WHERE seen_turn IS NOT NULL ORDER BY group_name
+                WHERE seen_version IS NOT NULL ORDER BY group_name
                 ON CONFLICT (group_name) DO UPDATE
-                SET turn = excluded.turn, paid_until = excluded.paid_until
-                WHERE coalesce((old.group_name, old.turn) IN (SELECT group_name, seen_turn FROM share), false)
+                SET version = excluded.version, paid_until = excluded.paid_until
+                WHERE coalesce((old.group_name, old.version) IN (SELECT group_name, seen_version FROM share), false)
                 RETURNING group_name
             ),
             claimed AS (
@@ -271,7 +274,7 @@ impl Session<'_> {
                         ORDER BY due_at, write_order LIMIT share.jobs
                         FOR UPDATE SKIP LOCKED
                     ) AS due
-                    WHERE seen_turn IS NULL OR share.group_name IN (SELECT group_name FROM won)
+                    WHERE seen_version IS NULL OR share.group_name IN (SELECT group_name FROM won)
                 ))
                 RETURNING key, write_order, ", progress_columns!(), "
             )
@@ -281,7 +284,10 @@ impl Session<'_> {
             ) AS job"
         );
         let rows = Rows::from_iter(shares.iter().map(|share| {
-            let (seen, paid_until) = share.turn.map(|turn| (turn.seen, turn.paid_until)).unzip();
+            let (seen, paid_until) = share
+                .version
+                .map(|version| (version.seen, version.paid_until))
+                .unzip();
             let (jobs, since) = (share.jobs.into(), share.from.into());
             queue_row(&share.queue, [jobs, since, seen.into(), paid_until.into()])
         }));
@@ -289,12 +295,14 @@ impl Session<'_> {
     }
 
     /// Locking each row before it is written would take a quarter of the time. So these statements
-    /// only look at `xmax`, which names the last transaction to have locked the row. They pass the row
-    /// over unless that is none or the claim's own, and the caller then goes the slow way, with locks.
+    /// only look at `xmax`, which names the last transaction to have locked the row. They pass the
+    /// row over unless that is none or the claim's own, and the caller then goes the slow way, with
+    /// locks.
     ///
-    /// `$1` is the time, `$2` the entries to keep, `$3` whether the session has locked the rows, and
-    /// `$4` their new revision. Each statement returns the places of the jobs that it has not written.
-    /// It first compares the counts, which is quicker and usually shows that there are none.
+    /// `$1` is the time, `$2` the entries to keep, `$3` whether the session has locked the rows,
+    /// and `$4` their new revision. Each statement returns the positions of the jobs that it has
+    /// not written. It first compares the counts, which is quicker and usually shows that there are
+    /// none.
     pub(crate) async fn complete(
         &mut self,
         completions: &[Completion<'_>],
@@ -302,10 +310,10 @@ impl Session<'_> {
         are_locked: bool,
         now: Micros,
     ) -> Result<Vec<usize>> {
-        // One-shots that have succeeded leave the queue. `$6` is the batch's column of keys, and the
-        // `coalesce` keeps the planner from making a join of the condition inside it.
+        // One-shots that have succeeded leave the queue. `$6` is the batch's column of keys, and
+        // the `coalesce` keeps the planner from making a join of the condition inside it.
         let finish = concat!(
-            "WITH batch (place, key, expected, finished_handler, ", entry_columns!(), ") AS ($rows),
+            "WITH batch (nth, key, expected, finished_handler, ", entry_columns!(), ") AS ($rows),
             written AS (
                 DELETE FROM tickwheel.queue WHERE key = ANY ($6) AND coalesce(
                     (key, revision) IN (SELECT key, expected FROM batch)
@@ -315,26 +323,26 @@ impl Session<'_> {
                 RETURNING key, revision, group_name, handler, priority
             ),
             refused AS (
-                SELECT place FROM batch
+                SELECT nth FROM batch
                 WHERE (SELECT count(*) FROM written) < (SELECT count(*) FROM batch)
                     AND (key, expected) NOT IN (SELECT key, revision FROM written)
             ),
             recorded AS (
                 INSERT INTO tickwheel.history (key, finished_handler, ", entry_columns!(), ")
                 SELECT key, finished_handler, ", entry_columns!(), " FROM batch
-                WHERE place NOT IN (SELECT place FROM refused)
+                WHERE nth NOT IN (SELECT nth FROM refused)
             ),
             woken AS (
                 INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at)
                 SELECT DISTINCT group_name, handler, priority, $1 FROM written WHERE group_name <> ''
             )
-            SELECT place FROM refused"
+            SELECT nth FROM refused"
         );
         // All other jobs get their new row.
         #[rustfmt::skip]
         let advance = concat!(
             "WITH batch (
-                place, key, expected, freed_group, is_in_line, ", progress_columns!(), ", ", entry_columns!(), "
+                nth, key, expected, freed_group, is_in_line, ", progress_columns!(), ", ", entry_columns!(), "
             ) AS ($rows),
             written AS (
                 UPDATE tickwheel.queue
@@ -348,7 +356,7 @@ impl Session<'_> {
                     OFFSET 0
                 ) AS held
                 WHERE queue.ctid = held.ctid
-                RETURNING place, freed_group, queue.key, group_name, handler, priority,
+                RETURNING nth, freed_group, queue.key, group_name, handler, priority,
                     queue.is_in_line, queue.due_at, ", entry_columns!(), "
             ),
             recorded AS (
@@ -374,17 +382,17 @@ impl Session<'_> {
                 ) AS needed (group_name, handler, priority, wake_at)
                 GROUP BY group_name, handler, priority
             )
-            SELECT place FROM batch
+            SELECT nth FROM batch
             WHERE (SELECT count(*) FROM written) < (SELECT count(*) FROM batch)
-                AND place NOT IN (SELECT place FROM written)"
+                AND nth NOT IN (SELECT nth FROM written)"
         );
         let (mut finishing, mut advancing) = (Rows::default(), Rows::default());
-        for (place, completion) in completions.iter().enumerate() {
+        for (nth, completion) in completions.iter().enumerate() {
             let (job, entry) = (completion.job, entry_values(completion.entry));
-            let (place, expected) = (Value::from(place), Value::from(completion.revision));
-            if completion.is_final(keep_runs) {
+            let (nth, expected) = (Value::from(nth), Value::from(completion.revision));
+            if completion.drops_queue_row(keep_runs) {
                 let first = [
-                    place,
+                    nth,
                     job.key.into(),
                     expected,
                     (&job.definition.handler).into(),
@@ -392,7 +400,7 @@ impl Session<'_> {
                 finishing.push(first.into_iter().chain(entry));
             } else {
                 let (group, is_in_line) = (completion.group.into(), job.is_claimable().into());
-                let first = [place, job.key.into(), expected, group, is_in_line].into_iter();
+                let first = [nth, job.key.into(), expected, group, is_in_line].into_iter();
                 advancing.push(first.chain(progress_values(&job.progress)).chain(entry));
             }
         }

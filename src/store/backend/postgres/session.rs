@@ -64,8 +64,8 @@ impl<'a> Session<'a> {
         old.read(|row| Ok((row.take()?, row.take()?)))
     }
 
-    /// It fails on a standby, whose tables may be out of date. A worker that trusted its lease there
-    /// would go on with jobs that others have taken over.
+    /// It fails on a standby, whose tables may be out of date. A worker that trusted its lease
+    /// there would go on with jobs that others have taken over.
     pub(crate) async fn read_clock(&mut self) -> Result<()> {
         let sql = "SELECT clock_timestamp() WHERE NOT pg_is_in_recovery()";
         let asked = Instant::now();
@@ -177,8 +177,8 @@ impl<'a> Session<'a> {
 /// Removes each `INDEXED BY`, and turns a join that had one into a lookup for each row on its left.
 ///
 /// If the planner believes that a table is tiny, it may put that table on the outside of a plain
-/// join, or read all of it for each row. `OFFSET 0` keeps it from merging the subquery back into the
-/// join, so that neither can happen.
+/// join, or read all of it for each row. `OFFSET 0` keeps it from merging the subquery back into
+/// the join, so that neither can happen.
 fn pin_joins(mut sql: &str) -> String {
     let mut out = String::with_capacity(sql.len() + 128);
     while let Some((before, after)) = sql.split_once(" INDEXED BY ") {

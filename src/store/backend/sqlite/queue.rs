@@ -21,27 +21,27 @@ use crate::store::model::Job;
 use crate::store::random;
 
 pub(super) const STATEMENTS: Statements = Statements {
-    wake: WAKE,
-    requeue: REQUEUE,
+    add_wakeups: ADD_WAKEUPS,
+    replace_wakeups: REPLACE_WAKEUPS,
     find_due: FIND_DUE,
     first_jobs: FIRST_JOBS,
     list_claims: LIST_CLAIMS,
 };
 
 /// A queue has one row here, which keeps the earliest time.
-const WAKE: &str = "
+const ADD_WAKEUPS: &str = "
     INSERT INTO tickwheel.wakeups (group_name, handler, priority, wake_at) $rows
     ON CONFLICT DO UPDATE SET wake_at = excluded.wake_at
     WHERE wake_at IS NULL OR wake_at > excluded.wake_at";
 
 /// `$1` is the time, `$2` the revision of the settings, and `$3` the time of a recheck.
-const REQUEUE: &[&str] = &[
+const REPLACE_WAKEUPS: &[&str] = &[
     "
-    WITH batch (group_name, handler, priority, held_until, places) AS ($rows)
+    WITH batch (group_name, handler, priority, held_until, max_claims) AS ($rows)
     DELETE FROM tickwheel.wakeups INDEXED BY tickwheel.wakeups_queue
     WHERE (group_name, priority, handler) IN (SELECT group_name, priority, handler FROM batch)",
     "
-    WITH batch (group_name, handler, priority, held_until, places) AS ($rows),
+    WITH batch (group_name, handler, priority, held_until, max_claims) AS ($rows),
     head AS MATERIALIZED (
         SELECT *, (
             SELECT min(due_at) FROM tickwheel.queue INDEXED BY tickwheel.queue_due
@@ -53,12 +53,12 @@ const REQUEUE: &[&str] = &[
         SELECT *, CASE
             WHEN due_at > $1 THEN due_at
             WHEN (SELECT revision FROM tickwheel.settings) <> $2 THEN $1
-            WHEN places IS NULL THEN held_until
-            WHEN places > (
+            WHEN max_claims IS NULL THEN held_until
+            WHEN max_claims > (
                 SELECT count(*) FROM tickwheel.queue INDEXED BY tickwheel.queue_claimed
                 WHERE claimed_group = head.group_name
             ) THEN held_until
-            WHEN places > 0 AND (
+            WHEN max_claims > 0 AND (
                 SELECT 1 FROM tickwheel.queue INDEXED BY tickwheel.queue_claimed
                 WHERE claimed_group = head.group_name
                     AND (handler <> head.handler OR priority <> head.priority) LIMIT 1
@@ -130,8 +130,8 @@ const FIND_DUE: &str = "
 
 /// `$1` is the time, and `$2` the limit.
 const FIRST_JOBS: &str = "
-    WITH batch (group_name, handler, priority, place) AS ($rows)
-    SELECT place, job.due_at, job.write_order, job.key
+    WITH batch (group_name, handler, priority, nth) AS ($rows)
+    SELECT nth, job.due_at, job.write_order, job.key
     FROM batch CROSS JOIN tickwheel.queue AS job INDEXED BY tickwheel.queue_pkey ON job.key IN (
         SELECT key FROM tickwheel.queue INDEXED BY tickwheel.queue_due
         WHERE is_in_line AND group_name = batch.group_name AND handler = batch.handler
@@ -195,11 +195,11 @@ impl Session<'_> {
     /// `$1` is the claim, `$2` the worker and `$3` the time. `$4` says whether the claim is brief,
     /// which makes no difference here.
     pub(crate) async fn claim(&mut self, values: &[Value<'_>], shares: &[Share]) -> Result<Answer> {
-        let take_turns = "
+        let take_versions = "
             WITH batch (name, seen, paid_until) AS ($rows)
-            REPLACE INTO tickwheel.turns (group_name, turn, paid_until)
+            REPLACE INTO tickwheel.group_states (group_name, version, paid_until)
             SELECT name, $1, paid_until FROM batch
-            WHERE seen = coalesce((SELECT turn FROM tickwheel.turns WHERE group_name = name), seen)
+            WHERE seen = coalesce((SELECT version FROM tickwheel.group_states WHERE group_name = name), seen)
             RETURNING group_name";
         let mark = "
             WITH share (group_name, handler, priority, since) AS ($rows)
@@ -228,17 +228,20 @@ impl Session<'_> {
             FROM batch CROSS JOIN tickwheel.queue AS queue INDEXED BY tickwheel.queue_claimed
                 ON claimed_group = batch.group_name AND queue.claim = batch.claim"
         );
-        let turns =
-            BTreeMap::from_iter(shares.iter().map(|share| (&share.queue.group, share.turn)));
-        let rows = Rows::from_iter(turns.iter().filter_map(|(&group, turn)| {
-            turn.map(|turn| [group.into(), turn.seen.into(), turn.paid_until.into()])
+        let versions = BTreeMap::from_iter(
+            shares
+                .iter()
+                .map(|share| (&share.queue.group, share.version)),
+        );
+        let rows = Rows::from_iter(versions.iter().filter_map(|(&group, version)| {
+            version.map(|version| [group.into(), version.seen.into(), version.paid_until.into()])
         }));
-        let won: HashSet<String> = self.run_on(take_turns, values, &rows).await?.column()?;
+        let won: HashSet<String> = self.run_on(take_versions, values, &rows).await?.column()?;
 
         // SQLite cannot take a `LIMIT` from each row of a batch, so equal shares go together.
         let mut by_size = BTreeMap::<usize, Rows<'_>>::new();
         for share in shares {
-            if share.turn.is_none() || won.contains(&share.queue.group) {
+            if share.version.is_none() || won.contains(&share.queue.group) {
                 let row = queue_row(&share.queue, [share.from.into()]);
                 by_size.entry(share.jobs).or_default().push(row);
             }
@@ -247,7 +250,7 @@ impl Session<'_> {
             let values = [values, &[size.into()]].concat();
             self.run_on(mark, &values, &rows).await?;
         }
-        let groups = Rows::from_iter(turns.into_keys().map(|group| [group.into(), values[0]]));
+        let groups = Rows::from_iter(versions.into_keys().map(|group| [group.into(), values[0]]));
         let mut jobs = self.run_on(read, &[], &groups).await?;
         jobs.is_packed = true;
         Ok(jobs)
@@ -261,8 +264,8 @@ impl Session<'_> {
         now: Micros,
     ) -> Result<Vec<usize>> {
         let find_changed = "
-            WITH batch (place, key, expected) AS ($rows)
-            SELECT place FROM batch WHERE expected IS NOT (
+            WITH batch (nth, key, expected) AS ($rows)
+            SELECT nth FROM batch WHERE expected IS NOT (
                 SELECT revision FROM tickwheel.queue WHERE key = batch.key AND ($1 OR NOT is_edited)
             )";
         let delete =
@@ -285,8 +288,8 @@ impl Session<'_> {
                 ON old.key = batch.key AND old.entry <= batch.last
             )";
         let mut rows = Rows::default();
-        for (place, it) in completions.iter().enumerate() {
-            rows.push([place.into(), it.job.key.into(), it.revision.into()]);
+        for (nth, it) in completions.iter().enumerate() {
+            rows.push([nth.into(), it.job.key.into(), it.revision.into()]);
         }
         let changed = self
             .run_on(find_changed, &[are_locked.into()], &rows)
@@ -296,18 +299,18 @@ impl Session<'_> {
         let [mut finished, mut advanced, mut entries, mut surplus] =
             [(); 4].map(|()| Rows::default());
         let (mut wakeups, revision) = (Wakeups::default(), random());
-        for (place, completion) in completions.iter().enumerate() {
-            if missed.contains(&place) {
+        for (nth, completion) in completions.iter().enumerate() {
+            if missed.contains(&nth) {
                 continue;
             }
-            let (job, is_final) = (completion.job, completion.is_final(keep_runs));
+            let (job, drops_queue_row) = (completion.job, completion.drops_queue_row(keep_runs));
             let (key, definition) = (Value::from(job.key), &job.definition);
-            match is_final {
+            match drops_queue_row {
                 true => finished.push([key]),
                 false => advanced.push(queue_values(job, revision)),
             }
             if let Some(entry) = completion.entry {
-                let finished_handler = is_final.then_some(definition.handler.as_str());
+                let finished_handler = drops_queue_row.then_some(definition.handler.as_str());
                 let first = [key, finished_handler.into()];
                 entries.push(first.into_iter().chain(entry_values(Some(entry))));
                 if entry.position > keep_runs {
@@ -321,7 +324,7 @@ impl Session<'_> {
             (replace, advanced),
             (record, entries),
             (trim, surplus),
-            (WAKE, wakeups.rows()),
+            (ADD_WAKEUPS, wakeups.rows()),
         ] {
             self.run_on(sql, &[], &rows).await?;
         }

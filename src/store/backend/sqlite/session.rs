@@ -76,7 +76,7 @@ impl Session<'_> {
     fn translate(&self, sql: &str) -> String {
         let mut sql = sql.replace("FOR UPDATE", "").replace("SKIP LOCKED", "");
         // SQLite makes up the name of a primary key's index.
-        for table in ["queue", "turns", "limits"] {
+        for table in ["queue", "group_states", "limits"] {
             let index = format!("sqlite_autoindex_tickwheel_{table}_1");
             sql = sql.replace(&format!("tickwheel.{table}_pkey"), &index);
         }

@@ -1,13 +1,14 @@
 //! How many jobs a group may start, and when. Pure.
 //!
 //! A rate must hold for the starts themselves, on all workers together, and a start comes some time
-//! after its claim. So jobs are claimed a little ahead, and each claim gets a window in which to start.
+//! after its claim. So jobs are claimed a little ahead, and each claim gets a window in which to
+//! start.
 
 use std::time::Duration;
 
 use crate::Limits;
 use crate::schedule::limits::Rate;
-use crate::store::backend::queue::Hold;
+use crate::store::backend::queue::GroupWait;
 use crate::store::micros::Micros;
 use crate::time::{Time, nanos};
 
@@ -61,7 +62,7 @@ pub(super) struct GroupState {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Allowance {
     /// How many jobs may be claimed at once, if that is limited. For a paused group it is 0.
-    places: Option<usize>,
+    max_claims: Option<usize>,
     claimed: usize,
     pace: Option<Pace>,
 }
@@ -116,14 +117,14 @@ impl Pace {
 
 impl Allowance {
     pub(super) const UNLIMITED: Allowance = Allowance {
-        places: None,
+        max_claims: None,
         claimed: 0,
         pace: None,
     };
 
     pub(super) fn new(state: &GroupState, lead: Lead, now: Micros) -> Allowance {
         Allowance {
-            places: match state.is_paused {
+            max_claims: match state.is_paused {
                 true => Some(0),
                 false => state.limits.max_concurrency(),
             },
@@ -133,13 +134,13 @@ impl Allowance {
     }
 
     pub(super) fn is_limited(&self) -> bool {
-        self.places.is_some() || self.pace.is_some()
+        self.max_claims.is_some() || self.pace.is_some()
     }
 
     /// How many jobs may be claimed, up to `most`.
     pub(super) fn available(&self, most: usize) -> usize {
-        let places = self.places.unwrap_or(usize::MAX);
-        let most = most.min(places.saturating_sub(self.claimed));
+        let max_claims = self.max_claims.unwrap_or(usize::MAX);
+        let most = most.min(max_claims.saturating_sub(self.claimed));
         let Some(mut pace) = self.pace else {
             return most;
         };
@@ -154,8 +155,8 @@ impl Allowance {
         self.pace.as_mut().map(Pace::take)
     }
 
-    /// Whether the state of its rate must be stored even if nothing is claimed. It would otherwise be
-    /// cut down anew at each look, and so never be reached.
+    /// Whether the state of its rate must be stored even if nothing is claimed. It would otherwise
+    /// be cut down anew at each look, and so never be reached.
     pub(super) fn must_be_stored(&self) -> bool {
         self.pace.is_some_and(|pace| pace.is_cut)
     }
@@ -166,14 +167,14 @@ impl Allowance {
     }
 
     /// What the group's queues have to wait for. If that is nothing, their `place` in line decides.
-    pub(super) fn hold(&self, place: Micros) -> Hold {
+    pub(super) fn wait(&self, place: Micros) -> GroupWait {
         let paced = self.pace.filter(|pace| !pace.allows_a_claim()).map(|pace| {
             let next = pace.rate.next_start(pace.paid_until);
             Micros::nearest(next.shifted(-nanos(pace.lead.horizon * 3 / 4)))
         });
-        Hold {
+        GroupWait {
             until: paced.unwrap_or(place),
-            places: self.places,
+            max_claims: self.max_claims,
         }
     }
 }
@@ -198,13 +199,16 @@ mod tests {
         let mut allowance = Allowance::new(&state, Lead::default(), now);
         assert_eq!((allowance.available(9), allowance.take()), (1, None));
         assert_eq!(
-            (allowance.available(9), allowance.hold(now).places),
+            (allowance.available(9), allowance.wait(now).max_claims),
             (0, Some(3))
         );
 
         (state.claimed, state.is_paused) = (0, true);
         let paused = Allowance::new(&state, Lead::default(), now);
-        assert_eq!((paused.available(9), paused.hold(now).places), (0, Some(0)));
+        assert_eq!(
+            (paused.available(9), paused.wait(now).max_claims),
+            (0, Some(0))
+        );
     }
 
     /// Workers come late, with leads of their own, and start each job anywhere in its window.
@@ -236,7 +240,7 @@ mod tests {
                     });
                 }
                 state.paid_until = allowance.paid_until().or(state.paid_until);
-                now = allowance.hold(now).until + Duration::from_millis(rng.u64(..5));
+                now = allowance.wait(now).until + Duration::from_millis(rng.u64(..5));
             }
             starts.sort_unstable();
             let count = count as usize;

@@ -6,8 +6,8 @@
 //!   since. A look from the front then gets slower and slower. So the slower it is, the longer the
 //!   worker goes on from the first job that it found last time. A job that turns up with an earlier
 //!   time waits for the next look from the front.
-//! * A million jobs that cannot be read take seconds to park. Meanwhile every other look passes over
-//!   them all, for the jobs that have come due since.
+//! * A million jobs that cannot be read take seconds to park. Meanwhile every other look passes
+//!   over them all, for the jobs that have come due since.
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -30,8 +30,9 @@ use crate::time::{Deadline, Time};
 /// pause, is obeyed within a second, and a worker that has room can take the job.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-/// The same for a claim that was made ahead of the start that its group's rate allows.
-const LONGEST_CLAIM: Duration = Duration::from_millis(900);
+/// A claim that was made ahead of the start that its group's rate allows must start within this
+/// time.
+const MAX_WAIT_TO_START: Duration = Duration::from_millis(900);
 
 const NO_PERMIT: &str = "other jobs take the scheduler's permits first";
 
@@ -47,7 +48,7 @@ pub(super) struct Dispatcher<'a> {
     unreadable: usize,
 }
 
-/// What the jobs of one claim share.
+/// What the jobs that were claimed together share.
 pub(super) struct Batch {
     pub(super) lease: Arc<Lease>,
     /// For each group that has a rate, when its jobs may start.
@@ -102,8 +103,8 @@ impl<'a> Dispatcher<'a> {
         let place = |job: &Job| (job.progress.due_at, job.write_order);
         jobs.sort_by_cached_key(|(job, _)| (Reverse(job.definition.priority), place(job)));
 
-        // Long arguments are loaded a page at a time, and after the first page only while permits are
-        // free, so that a claim ahead of large jobs cannot fill the memory.
+        // Long arguments are loaded a page at a time, and after the first page only while permits
+        // are free, so that a claim ahead of large jobs cannot fill the memory.
         let (mut may_load, mut result) = (true, Ok(()));
         while !jobs.is_empty() {
             let sizes = jobs.iter().map(|(_, args)| args.bytes_to_load());
@@ -143,7 +144,9 @@ impl<'a> Dispatcher<'a> {
         let decoded = match args {
             None => Err(End::Unstarted),
             Some(_) if has_nothing_to_run || context.is_stopping() => Err(End::Unstarted),
-            Some(_) if job.is_suspect() && context.claims.has_suspect() => Err(End::PutOff),
+            Some(_) if job.has_crashed_often() && context.claims.has_frequent_crasher() => {
+                Err(End::PutOff)
+            }
             Some(args) => read(&context.setup, &job, &timing, args).map_err(End::Unreadable),
         };
         let claimed = Box::new(Claimed {
@@ -213,12 +216,13 @@ impl<'a> Dispatcher<'a> {
 
 async fn load_args(access: &Access<'_>, jobs: &mut [ClaimedJob]) -> Result<(), StoreError> {
     let jobs = jobs.iter_mut().map(|(job, args)| (&*job, args)).collect();
-    let mut session = access.begin(Begin::READ_ONCE).await?;
+    let mut session = access.begin(Begin::READ_AUTOCOMMIT).await?;
     tables::load_args(&mut session, jobs).await?;
     session.commit().await
 }
 
-/// Holds a claim until the window that its group's rate allows, and hands it back if it misses that.
+/// Holds a claim until the window that its group's rate allows, and hands it back if it misses
+/// that.
 fn spawn_within(window: Window, mut runnable: Runnable) {
     let (context, key) = (Arc::clone(&runnable.context), runnable.claimed.key());
     let (claimed, now) = (Instant::now(), context.database().now());
@@ -233,7 +237,9 @@ fn spawn_within(window: Window, mut runnable: Runnable) {
     tokio::spawn(async move {
         sleep_until(opens).await;
         context.claims.spawn_delayed(key);
-        let deadline = closes.min(opens + PATIENCE).min(claimed + LONGEST_CLAIM);
+        let deadline = closes
+            .min(opens + PATIENCE)
+            .min(claimed + MAX_WAIT_TO_START);
         hand_back_at(deadline, context, vec![key], claimed).await;
     });
 }

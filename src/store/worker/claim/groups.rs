@@ -25,8 +25,8 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Gives each contender that is a group its allowance, and its other queues that are due or wait
-    /// for it. Returns the revision of the settings that this rests on.
+    /// Gives each contender that is a group its allowance, and its other queues that are due or
+    /// wait for it. Returns the revision of the settings that this rests on.
     pub(super) async fn read(
         &mut self,
         session: &mut Session<'_>,
@@ -34,7 +34,8 @@ impl Groups {
         contenders: &mut [Contender],
         lead: Lead,
     ) -> Result<Option<i64>> {
-        // The turn and the count of claims must come from one statement: see `queue::Turn`.
+        // The version and the count of claims must come from one statement: see
+        // `queue::GroupVersion`.
         //
         // A group may have thousands of priorities, so only its first 64 queues are read. The last
         // condition names both tables, or SQLite might first read all wake-ups into a Bloom filter.
@@ -53,11 +54,11 @@ impl Groups {
                 FROM batch
             )
             SELECT name, coalesce(wakeup.handler, ''), coalesce(wakeup.priority, 0), wakeup.wake_at,
-                (SELECT revision FROM tickwheel.settings), turns.turn,
-                limits.pattern IS NOT NULL AND NOT limits.is_prefix, is_paused, claimed, turns.paid_until,
+                (SELECT revision FROM tickwheel.settings), stored.version,
+                limits.pattern IS NOT NULL AND NOT limits.is_prefix, is_paused, claimed, stored.paid_until,
                 limits.concurrency, limits.rate_count, limits.rate_micros
             FROM state
-            LEFT JOIN tickwheel.turns AS turns INDEXED BY tickwheel.turns_pkey ON (turns.group_name = name)
+            LEFT JOIN tickwheel.group_states AS stored INDEXED BY tickwheel.group_states_pkey ON (stored.group_name = name)
             LEFT JOIN tickwheel.limits AS limits INDEXED BY tickwheel.limits_pkey ON (limits.pattern = name)
             LEFT JOIN tickwheel.wakeups AS wakeup INDEXED BY tickwheel.wakeups_queue
                 ON (wakeup.group_name = name AND wakeup.priority >= lowest
@@ -71,15 +72,16 @@ impl Groups {
         found.for_each(|row| {
             let (queue, wake_at): (_, Option<Micros>) = (read_queue_id(row)?, row.take()?);
             revision = revision.into_iter().chain([row.take()?]).min();
-            let (turn, has_own_limits): (i64, bool) = (row.take()?, row.take()?);
+            let (version, has_own_limits): (i64, bool) = (row.take()?, row.take()?);
             let state = GroupState {
                 is_paused: row.take()?,
                 claimed: row.take()?,
                 paid_until: row.take()?,
                 limits: read_limits(row)?,
             };
-            states.insert(queue.group.clone(), (state, turn, has_own_limits));
-            // There is no handler if another worker has taken all the group's wake-ups since the look.
+            states.insert(queue.group.clone(), (state, version, has_own_limits));
+            // There is no handler if another worker has taken all the group's wake-ups since the
+            // look.
             if let Some(contender) = groups.get_mut(&queue.group)
                 && !queue.handler.is_empty()
             {
@@ -101,18 +103,19 @@ impl Groups {
         }
         let now = session.now();
         for (name, contender) in groups {
-            let (mut state, turn, has_own_limits) = states[&name];
+            let (mut state, version, has_own_limits) = states[&name];
             if !has_own_limits {
                 let patterns = self.patterns.iter().map(|(it, limits)| (&**it, *limits));
                 state.limits = limits_for(&name, patterns);
             }
-            contender.set_limits(Allowance::new(&state, lead, now), turn);
+            contender.set_limits(Allowance::new(&state, lead, now), version);
         }
         Ok(revision)
     }
 }
 
-/// Puts the jobs of each group that has several queues into one order, by reading the first of each.
+/// Puts the jobs of each group that has several queues into one order, by reading the first of
+/// each.
 pub(super) async fn line_up(
     session: &mut Session<'_>,
     contenders: &mut [Contender],
@@ -140,8 +143,9 @@ pub(super) async fn line_up(
     Ok(())
 }
 
-/// Gives back what the claim `id` has charged to the rates of groups for jobs that it did not get. Each
-/// group comes with the state that its rate should have. One whose turn has moved on is left alone.
+/// Gives back what the claim `id` has charged to the rates of groups for jobs that it did not get.
+/// Each group comes with the state that its rate should have. One that has had another claim since
+/// is left alone.
 pub(super) async fn refund(
     session: &mut Session<'_>,
     id: i64,
@@ -149,9 +153,9 @@ pub(super) async fn refund(
 ) -> Result<()> {
     let sql = "
         WITH batch (name, paid_until) AS ($rows)
-        INSERT INTO tickwheel.turns AS old (group_name, turn, paid_until)
+        INSERT INTO tickwheel.group_states AS old (group_name, version, paid_until)
         SELECT name, $1, paid_until FROM batch ORDER BY name
-        ON CONFLICT (group_name) DO UPDATE SET paid_until = excluded.paid_until WHERE old.turn = $1";
+        ON CONFLICT (group_name) DO UPDATE SET paid_until = excluded.paid_until WHERE old.version = $1";
     let rows = Rows::from_iter(groups.iter().map(|(name, time)| [name.into(), time.into()]));
     session.run_on(sql, &[id.into()], &rows).await.map(drop)
 }

@@ -24,8 +24,8 @@ const MIN_WAKEUPS: usize = 64;
 pub(super) struct Looker {
     pub(super) bookmarks: Bookmarks,
     pub(super) misses: Misses,
-    /// When each handler's plain queue last had a turn. That is its place in line, which other queues
-    /// have in their wake-ups.
+    /// When each handler's plain queue last had a turn. That is its place in line, which other
+    /// queues have in their wake-ups.
     plain_turns: HashMap<String, Micros>,
     /// The store's clock at the last look.
     last_time: Micros,
@@ -62,7 +62,7 @@ impl Looker {
         let handlers = Vec::from_iter(names.map(|name| (name, self.bookmarks.time(start, name))));
         let limit = wanted.max(MIN_WAKEUPS) + self.misses.count();
 
-        let mut session = access.begin(Begin::READ_ONCE).await?;
+        let mut session = access.begin(Begin::READ_AUTOCOMMIT).await?;
         let (began, time) = (Instant::now(), session.now());
         let mut due = queue::find_due(&mut session, &handlers, limit, time).await?;
         session.commit().await?;

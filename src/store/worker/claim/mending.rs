@@ -27,8 +27,8 @@ pub(super) struct Parked(Option<Instant>);
 
 impl Parked {
     /// Reads parked jobs of these handlers again, since this worker may be newer than the one that
-    /// parked them. Those that it can read go back into their queues, and the others are parked anew.
-    /// Returns when the next look should be.
+    /// parked them. Those that it can read go back into their queues, and the others are parked
+    /// anew. Returns when the next look should be.
     pub(super) async fn recheck(
         &mut self,
         context: &Context,
@@ -99,8 +99,8 @@ impl Unanswered {
         }
     }
 
-    /// Hands back the jobs that bear this worker's mark but that it does not hold. No other claim may
-    /// be under way during this call.
+    /// Hands back the jobs that bear this worker's mark but that it does not hold. No other claim
+    /// may be under way during this call.
     pub(super) async fn free_now(&mut self, context: &Context, access: &Access<'_>) -> Result<()> {
         let Some((claimed, _)) = self.0 else {
             return Ok(());
@@ -115,7 +115,7 @@ impl Unanswered {
         for batch in unknown.chunks(MAX_BATCH) {
             let freed = end_claims(context, &mut session, batch, |_, stored, now| {
                 let timing = stored.job.timing().ok();
-                stored.job.hand_back(timing.as_ref(), &stored.undo, now)
+                stored.job.undo_claim(timing.as_ref(), &stored.undo, now)
             });
             freed.await?;
         }

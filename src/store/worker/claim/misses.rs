@@ -36,8 +36,8 @@ impl Misses {
         }
     }
 
-    /// Takes the queues that have to wait out of those that a look has found, and forgets any that it
-    /// has not found. Returns when the first of the waits ends.
+    /// Takes the queues that have to wait out of those that a look has found, and forgets any that
+    /// it has not found. Returns when the first of the waits ends.
     pub(super) fn leave_out(&mut self, found: &mut Vec<DueQueue>, now: Instant) -> Option<Instant> {
         (self.0).retain(|queue, _| found.iter().any(|due| due.queue == *queue));
         found.retain(|due| !self.is_left_out(&due.queue, now));

@@ -1,16 +1,18 @@
 //! The loop that takes due jobs from the queue.
 //!
-//! Each pass makes these steps, and each step is at most one statement:
+//! Each pass makes these steps. The number of statements in each does not depend on the number of
+//! jobs, handlers or groups.
 //!
 //! 1. *Look* for the queues that have jobs due.
 //! 2. If any is in a group, read the `groups`' limits and their other queues.
-//! 3. Share the scheduler's room among them, by `turns`, and *claim* those shares.
+//! 3. Share the scheduler's room among them, by `turns`, and *claim* those shares. That makes a
+//!    claim on each job, and all those claims have the same id.
 //! 4. `dispatch` the jobs to the scheduler.
 //! 5. If the claim got fewer jobs than a group's rate was charged for, refund that.
 //! 6. If any queue has wake-ups, replace them.
 //!
-//! No lock is held from one step to the next. What a look has found may be out of date by the claim,
-//! which then just gets fewer jobs.
+//! No transaction spans two steps. What a look has found may be out of date by the claim, which
+//! then just gets fewer jobs.
 
 mod allowance;
 mod bookmarks;
@@ -61,7 +63,7 @@ enum Next {
     /// No job can be claimed before this time, unless something changes.
     Time(Instant),
     /// The database has failed.
-    Retry(Duration),
+    Backoff(Duration),
 }
 
 struct Claimer<'a> {
@@ -85,13 +87,13 @@ pub(super) async fn run(
     mut idle_requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
 ) {
     let (claims, database) = (&context.claims, context.database());
-    let (mut poller, mut wake_calls) = (database.poller(POLL), database.wake_calls());
+    let (mut poller, mut notifications) = (database.poller(POLL), database.notifications());
     let (mut claimer, mut stop) = (Claimer::new(&context), context.stop.subscribe());
     let mut idlers = Vec::<oneshot::Sender<()>>::new();
     while !context.is_stopping() {
         // A result that is written during the pass may make a job due that the pass has not seen.
         let held_nothing = claims.is_empty();
-        wake_calls.mark_unchanged();
+        notifications.mark_unchanged();
         let next = claimer.next(!idlers.is_empty()).await;
         if held_nothing && claims.is_empty() && !matches!(next, Next::Again | Next::Room) {
             // An error means that the caller has stopped waiting.
@@ -112,10 +114,10 @@ pub(super) async fn run(
                 Next::Time(time) => tokio::select! {
                     () = sleep_until(time) => {}
                     () = claims.has_written.notified() => {}
-                    _ = wake_calls.changed() => {}
+                    _ = notifications.changed() => {}
                     () = poller.tick() => {}
                 },
-                Next::Retry(wait) => sleep(wait).await,
+                Next::Backoff(wait) => sleep(wait).await,
             }
         };
         tokio::select! {
@@ -161,7 +163,7 @@ impl<'a> Claimer<'a> {
                 self.access.on_success();
                 next
             }
-            Err(error) => Next::Retry(self.access.on_failure(&error)),
+            Err(error) => Next::Backoff(self.access.on_failure(&error)),
         };
         // A permit, or a place in the queue for one, is kept only while jobs are waiting for it.
         if !matches!(next, Next::Again | Next::Room) {
@@ -174,7 +176,7 @@ impl<'a> Claimer<'a> {
     async fn finish(mut self) {
         self.room.reservation = None;
         self.dispatcher.notices.flush();
-        // If this fails, any such jobs count as cut off once the lease is gone.
+        // If this fails, any such attempts count as crashes once the lease is gone.
         _ = self.unanswered.free_now(self.context, &self.access).await;
     }
 
@@ -192,10 +194,13 @@ impl<'a> Claimer<'a> {
             return Ok(Next::Time(Instant::now() + POLL));
         }
 
-        // Each queue costs a claim as much as several jobs do. So while jobs are short, the room goes
-        // to fewer queues, and a group's turn is several jobs.
-        let turn = if self.room.has_short_jobs() { 8 } else { 1 };
-        let mut look = self.looker.look(context, access, room / turn).await?;
+        // Each queue costs a claim as much as several jobs do. So while jobs are short, the room
+        // goes to fewer queues, and a group's turn is several jobs.
+        let jobs_per_queue = if self.room.has_short_jobs() { 8 } else { 1 };
+        let mut look = self
+            .looker
+            .look(context, access, room / jobs_per_queue)
+            .await?;
         if !look.due.parked.is_empty() {
             let (handlers, notices) = (&look.due.parked, &mut self.dispatcher.notices);
             let again_at = self.parked.recheck(context, access, handlers, notices);
@@ -224,12 +229,14 @@ impl<'a> Claimer<'a> {
         }
 
         let found = Vec::from_iter(look.due.queues.iter().map(|it| it.queue.clone()));
-        // After a claim that got nothing, the next look leaves its queues out and so gets to others.
-        if self.serve(look, room, lease).await? {
+        let has_tried_to_claim = self.serve(look, room, lease).await?;
+        // Even a claim that got nothing is followed by a look, since that leaves its queues out.
+        if has_tried_to_claim {
             return Ok(Next::Again);
         }
-        // The wake-ups that were found have been replaced, so the next look finds others. If it finds
-        // the same, an open transaction has them locked, and looking again at once would only spin.
+        // The wake-ups that were found have been replaced, so the next look finds others. If it
+        // finds the same, an open transaction has them locked, and looking again at once would only
+        // spin.
         let is_stuck = found == found_before;
         self.found_in_vain = found;
         Ok(if is_stuck { otherwise } else { Next::Again })
@@ -247,7 +254,7 @@ impl<'a> Claimer<'a> {
                 false => Lead::for_round_trip(self.round_trip.max(look.took)),
             };
             let setup = &self.context.setup;
-            let mut session = self.access.begin(Begin::READ_ONCE).await?;
+            let mut session = self.access.begin(Begin::READ_AUTOCOMMIT).await?;
             let read = self.groups.read(&mut session, setup, &mut contenders, lead);
             settings_revision = read.await?;
             groups::line_up(&mut session, &mut contenders, &self.looker.misses, room).await?;
@@ -277,18 +284,22 @@ impl<'a> Claimer<'a> {
 
         let refunds = Vec::from_iter(contenders.iter_mut().filter_map(|it| it.refund(&served)));
         if !refunds.is_empty() {
-            let mut session = self.access.begin(Begin::WRITE_ONCE).await?;
+            let mut session = self.access.begin(Begin::WRITE_AUTOCOMMIT).await?;
             groups::refund(&mut session, claim_id, &refunds).await?;
             session.commit().await?;
         }
-        let requeues = Vec::from_iter(contenders.iter().flat_map(|it| it.requeues(lowest, now)));
-        if !requeues.is_empty() {
-            let mut session = self.access.begin(Begin::WRITE_ONCE).await?;
-            queue::requeue(&mut session, &requeues, settings_revision).await?;
+        let next_wakeups = Vec::from_iter(
+            contenders
+                .iter()
+                .flat_map(|it| it.next_wakeups(lowest, now)),
+        );
+        if !next_wakeups.is_empty() {
+            let mut session = self.access.begin(Begin::WRITE_AUTOCOMMIT).await?;
+            queue::replace_wakeups(&mut session, &next_wakeups, settings_revision).await?;
             session.commit().await?;
         }
         if contenders.iter().any(Contender::frees_others) {
-            database.wake();
+            database.notify_workers();
         }
         Ok(!shares.is_empty())
     }
@@ -297,7 +308,7 @@ impl<'a> Claimer<'a> {
         if shares.is_empty() {
             return Ok(Vec::new());
         }
-        let session = self.access.begin(Begin::WRITE_ONCE).await?;
+        let session = self.access.begin(Begin::WRITE_AUTOCOMMIT).await?;
         let (began, at) = (Instant::now(), session.now());
         let claim = NewClaim {
             id,

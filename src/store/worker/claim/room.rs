@@ -18,9 +18,10 @@ pub(super) struct Room<'a> {
 impl Room<'_> {
     /// How many jobs to claim: those that can start now, and some that soon can.
     ///
-    /// A claim takes a round trip or more, and short jobs would leave the permits idle meanwhile. So
-    /// each attempt that has ended promptly since the last claim earns two claims ahead. That doubles
-    /// the batch until the scheduler or the database is busy, and is nothing if jobs take long.
+    /// A claim takes a round trip or more, and short jobs would leave the permits idle meanwhile.
+    /// So each attempt that has ended promptly since the last claim earns two claims ahead. That
+    /// doubles the batch until the scheduler or the database is busy, and is nothing if jobs take
+    /// long.
     pub(super) fn jobs(&self) -> usize {
         let claims = &self.context.claims;
         let is_granted = self.reservation.iter().any(Reservation::is_granted);
@@ -61,7 +62,8 @@ impl Room<'_> {
     }
 }
 
-/// The scheduler's free permits and `extra` more, less those that the worker's claims are about to take.
+/// The scheduler's free permits and `extra` more, less those that the worker's claims are about to
+/// take.
 pub(super) fn idle_permits(context: &Context, extra: usize) -> usize {
     // In this order, an attempt that starts in between is counted twice and not missed.
     let (waiting, scheduler) = (context.claims.waiting(), &context.setup.scheduler);

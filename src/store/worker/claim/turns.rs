@@ -1,8 +1,12 @@
 //! Whose turn it is, among the queues that a look has found. Pure.
 //!
-//! The highest priority goes first. At equal priority the groups get one job each in turn, beginning
-//! with the one that has waited longest. A group's place in that line is the time of its wake-up, so
-//! all workers see the same line. A queue with no group takes its turns as if it were a group.
+//! The highest priority goes first. At equal priority the groups get one job each in turn,
+//! beginning with the one that has waited longest. A group's place in that line is the time of its
+//! wake-up, so all workers see the same line. A queue with no group takes its turns as if it were a
+//! group.
+//!
+//! A group's queues may belong to different workers. A *rival* is one of them whose handler this
+//! worker lacks, and whose first job should start before this worker's next.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
@@ -10,11 +14,13 @@ use std::time::Duration;
 
 use super::allowance::{Allowance, Window};
 use crate::store::backend::POLL;
-use crate::store::backend::queue::{COUNT_CAP, DueQueue, Hold, Place, Requeue, Share, Turn};
+use crate::store::backend::queue::{
+    COUNT_CAP, DueQueue, GroupVersion, GroupWait, NextWakeup, Share, SortKey,
+};
 use crate::store::micros::Micros;
 use crate::store::model::QueueId;
 
-/// A queue of another worker's handler gets this long to take its turn. It may have no worker.
+/// A rival gets this long to take its turn, and no longer, since its handler may have no worker.
 const RIVAL_GRACE: Duration = Duration::from_secs(1);
 
 /// How many jobs a claim has got from each queue.
@@ -49,12 +55,12 @@ pub(super) struct Contender {
     allowance: Allowance,
     /// The same before it was dealt anything.
     whole_allowance: Allowance,
-    /// The group's turn in the database, as it was read with its limits.
-    seen_turn: i64,
+    /// The group's version in the database, as it was read with its limits.
+    seen_version: i64,
     /// The jobs that it would start, in order, as stretches of one member's jobs: the member's
     /// position and the number of jobs.
     lineup: VecDeque<(usize, usize)>,
-    /// The member with another worker's job, for which the line-up has left the last place.
+    /// The rival for which the line-up has left the last place.
     yields_to: Option<usize>,
     /// How many jobs each member has been dealt.
     dealt: Vec<usize>,
@@ -74,7 +80,7 @@ impl Contender {
             place,
             allowance: Allowance::UNLIMITED,
             whole_allowance: Allowance::UNLIMITED,
-            seen_turn: 0,
+            seen_version: 0,
             lineup: VecDeque::from_iter((jobs > 0).then_some((0, jobs))),
             yields_to: None,
             dealt: vec![0],
@@ -104,9 +110,9 @@ impl Contender {
         }
     }
 
-    pub(super) fn set_limits(&mut self, allowance: Allowance, seen_turn: i64) {
+    pub(super) fn set_limits(&mut self, allowance: Allowance, seen_version: i64) {
         (self.allowance, self.whole_allowance) = (allowance, allowance);
-        self.seen_turn = seen_turn;
+        self.seen_version = seen_version;
     }
 
     /// Whether it may start a job, and it takes the jobs' own times to tell from which queue.
@@ -115,14 +121,15 @@ impl Contender {
     }
 
     /// Merges the members' first jobs into one order. Each member has at most `limit` in `firsts`.
-    pub(super) fn line_up(&mut self, firsts: &[Vec<Place>], limit: usize, now: Micros) {
+    pub(super) fn line_up(&mut self, firsts: &[Vec<SortKey>], limit: usize, now: Micros) {
         let mut jobs = Vec::new();
-        for (at, (member, places)) in self.members.iter().zip(firsts).enumerate() {
-            // Behind the last of a full list there may be more, so no later job is known to be next.
+        for (at, (member, jobs_of_member)) in self.members.iter().zip(firsts).enumerate() {
+            // Behind the last of a full list there may be more, so no later job is known to be
+            // next.
             let is_last_known = |nth| member.is_own && nth + 1 == limit;
             let priority = Reverse(member.queue.priority);
             let rank = |(nth, &place)| (priority, place, at, is_last_known(nth));
-            jobs.extend(places.iter().enumerate().map(rank));
+            jobs.extend(jobs_of_member.iter().enumerate().map(rank));
         }
         jobs.sort_unstable();
 
@@ -166,8 +173,8 @@ impl Contender {
 
     /// What to claim for it.
     pub(super) fn shares(&self, now: Micros) -> impl Iterator<Item = Share> {
-        let turn = self.allowance.is_limited().then(|| Turn {
-            seen: self.seen_turn,
+        let version = self.allowance.is_limited().then(|| GroupVersion {
+            seen: self.seen_version,
             paid_until: self.allowance.paid_until().unwrap_or(now),
         });
         let dealt = self.members.iter().zip(&self.dealt);
@@ -176,11 +183,12 @@ impl Contender {
             queue: member.queue.clone(),
             jobs,
             from: match member.since {
-                // A plain queue was found by its first job, so nothing before that is worth reading.
+                // A plain queue was found by its first job, so nothing before that is worth
+                // reading.
                 Some(head) if member.queue.is_plain() => head,
                 _ => Micros::MIN,
             },
-            turn,
+            version,
         })
     }
 
@@ -198,37 +206,40 @@ impl Contender {
     }
 
     /// The wake-ups to replace after the claim. `lowest` is what [`deal`] was given.
-    pub(super) fn requeues(&self, lowest: i64, now: Micros) -> Vec<Requeue> {
+    pub(super) fn next_wakeups(&self, lowest: i64, now: Micros) -> Vec<NextWakeup> {
         let is_served = self.dealt.iter().any(|&jobs| jobs > 0);
-        // One that could have had a job, and only found no room, keeps its wake-ups and its place.
-        // One that was outranked does not. Its wake-ups may be for queues that are empty by now, and
-        // those would fill every look.
+        // A contender that could have had a job, and only found no room, keeps its wake-ups and so
+        // its place in line. That does not go for a contender that was outranked, because its
+        // wake-ups may be for queues that are empty by now, and those would fill every look.
         let has_found_no_room = !is_served && self.next_priority() >= Some(lowest);
         if self.members[0].queue.is_plain() || has_found_no_room {
             return Vec::new();
         }
         let rival = self.yields_to.filter(|_| self.lineup.is_empty());
         let place = if is_served { now } else { self.place.min(now) };
-        let hold = self.allowance.hold(place);
-        let requeue = |(at, member): (usize, &Member)| {
-            let hold = match (member.is_own, member.since) {
-                // The rival's worker wakes this queue when it has had its turn, but it may never come.
-                (true, _) if rival.is_some() => Hold {
+        let wait = self.allowance.wait(place);
+        let wakeup = |(at, member): (usize, &Member)| {
+            let wait = match (member.is_own, member.since) {
+                // An own queue that has yielded. The rival's worker wakes it after its turn, but
+                // that worker may never come.
+                (true, _) if rival.is_some() => GroupWait {
                     until: now + POLL,
-                    ..hold
+                    ..wait
                 },
-                (true, _) => hold,
-                // Its time shows for how long its worker has left it waiting, so that stays.
-                (false, Some(since)) => Hold::until(since),
-                // Only the rival is woken. Two workers that both yield would wake each other for ever.
+                (true, _) => wait,
+                // Another worker's queue that is due. Its time shows how long it has waited, and
+                // stays.
+                (false, Some(since)) => GroupWait::until(since),
+                // Another worker's queue that waits for the group. If there is a rival, only that
+                // is woken, since two workers that both yield would wake each other for ever.
                 (false, None) if rival.is_some_and(|rival| rival != at) => return None,
-                (false, None) => self.allowance.hold(now),
+                (false, None) => self.allowance.wait(now),
             };
             let queue = member.queue.clone();
-            Some(Requeue { queue, hold })
+            Some(NextWakeup { queue, wait })
         };
         let members = self.members.iter().enumerate();
-        members.filter_map(requeue).collect()
+        members.filter_map(wakeup).collect()
     }
 
     /// Whether the group has room left for a queue of another worker that has been waiting for it.
@@ -238,7 +249,8 @@ impl Contender {
     }
 }
 
-/// Shares `room` among the contenders, one job at a time. No job below the priority `lowest` is dealt.
+/// Shares `room` among the contenders, one job at a time. No job below the priority `lowest` is
+/// dealt.
 pub(super) fn deal(contenders: &mut [Contender], room: usize, lowest: i64) {
     let entry = |contender: &Contender, at: usize, laps: usize| {
         let priority = contender.next_priority().filter(|&it| it >= lowest)?;

@@ -39,7 +39,7 @@ fn add(contender: &mut Contender, handler: &str, since: Option<i64>) {
 }
 
 fn line_up(contender: &mut Contender, firsts: &[&[i64]], limit: usize) {
-    let place = |&second| Place {
+    let place = |&second| SortKey {
         due_at: at(second),
         write_order: 0,
         key: 0,
@@ -58,9 +58,9 @@ fn dealt(contenders: &mut [Contender], room: usize, lowest: i64) -> Vec<usize> {
 }
 
 fn holds(contender: &Contender) -> Vec<(String, Micros)> {
-    let requeues = contender.requeues(i64::MIN, at(NOW)).into_iter();
-    requeues
-        .map(|it| (it.queue.handler, it.hold.until))
+    let next_wakeups = contender.next_wakeups(i64::MIN, at(NOW)).into_iter();
+    next_wakeups
+        .map(|it| (it.queue.handler, it.wait.until))
         .collect()
 }
 
@@ -89,12 +89,15 @@ fn a_group_that_was_served_goes_to_the_back_and_one_that_found_no_room_keeps_its
     ];
     limit(&mut all[0], 1);
     assert_eq!(dealt(&mut all, 1, i64::MIN), [1, 0, 0]);
-    let (until, places) = (at(NOW), Some(1));
+    let (until, max_claims) = (at(NOW), Some(1));
     assert_eq!(
-        all[0].requeues(i64::MIN, until)[0].hold,
-        Hold { until, places }
+        all[0].next_wakeups(i64::MIN, until)[0].wait,
+        GroupWait { until, max_claims }
     );
-    assert_eq!(all[0].shares(until).next().unwrap().turn.unwrap().seen, 7);
+    assert_eq!(
+        all[0].shares(until).next().unwrap().version.unwrap().seen,
+        7
+    );
     assert_eq!((holds(&all[1]).len(), holds(&all[2]).len()), (0, 1));
 }
 
