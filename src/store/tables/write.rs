@@ -44,7 +44,8 @@ pub(crate) async fn save(session: &mut Session<'_>, changes: &[Change<'_>]) -> R
     let dequeue =
         "DELETE FROM tickwheel.queue INDEXED BY tickwheel.queue_pkey WHERE key IN ($list)";
     let enqueue = concat!("INSERT INTO tickwheel.queue (", queue_columns!(), ") $rows");
-    let undefine = "DELETE FROM tickwheel.definitions INDEXED BY tickwheel.definitions_key WHERE key IN ($list)";
+    let undefine = "DELETE FROM tickwheel.definitions INDEXED BY tickwheel.definitions_key
+                    WHERE key IN ($list)";
     // Every row is there already. An upsert finds it by its key, with no join to be planned.
     let redefine = "
         INSERT INTO tickwheel.definitions AS old (

@@ -1,9 +1,9 @@
 //! The operations on the queue, for PostgreSQL. `backend::queue` says what each one does.
 //!
 //! Two habits recur here. `LATERAL` makes a subquery run once for each row on its left, which fixes
-//! the plan whatever the statistics say. And a row is first locked in a subquery, with `SKIP
-//! LOCKED` so that no worker ever waits for another client, and then changed by its address, the
-//! `ctid`.
+//! the plan whatever the statistics say. And a row is first locked in a subquery, and then changed
+//! by its address, the `ctid`. The subquery skips rows that are locked, so that no worker ever waits
+//! for another client.
 
 use super::Session;
 use crate::store::backend::columns::{
@@ -256,14 +256,18 @@ impl Session<'_> {
                 WHERE seen_version IS NOT NULL ORDER BY group_name
                 ON CONFLICT (group_name) DO UPDATE
                 SET version = excluded.version, paid_until = excluded.paid_until
-                WHERE coalesce((old.group_name, old.version) IN (SELECT group_name, seen_version FROM share), false)
+                WHERE coalesce(
+                    (old.group_name, old.version) IN (SELECT group_name, seen_version FROM share), false
+                )
                 RETURNING group_name
             ),
             claimed AS (
                 UPDATE tickwheel.queue
                 SET revision = $1, claim = $1, worker = $2, claimed_at = $3,
                     is_in_line = $4 AND group_name = '' AND priority = 0,
-                    claimed_group = CASE WHEN NOT ($4 AND group_name = '' AND priority = 0) THEN group_name END
+                    claimed_group = CASE
+                        WHEN NOT ($4 AND group_name = '' AND priority = 0) THEN group_name
+                    END
                 WHERE ctid = ANY (ARRAY (
                     SELECT due.ctid FROM share, LATERAL (
                         SELECT ctid FROM tickwheel.queue
@@ -342,7 +346,8 @@ impl Session<'_> {
         #[rustfmt::skip]
         let advance = concat!(
             "WITH batch (
-                nth, key, expected, freed_group, is_in_line, ", progress_columns!(), ", ", entry_columns!(), "
+                nth, key, expected, freed_group, is_in_line,
+                ", progress_columns!(), ", ", entry_columns!(), "
             ) AS ($rows),
             written AS (
                 UPDATE tickwheel.queue

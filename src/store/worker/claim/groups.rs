@@ -58,8 +58,10 @@ impl Groups {
                 limits.pattern IS NOT NULL AND NOT limits.is_prefix, is_paused, claimed, stored.paid_until,
                 limits.concurrency, limits.rate_count, limits.rate_micros
             FROM state
-            LEFT JOIN tickwheel.group_states AS stored INDEXED BY tickwheel.group_states_pkey ON (stored.group_name = name)
-            LEFT JOIN tickwheel.limits AS limits INDEXED BY tickwheel.limits_pkey ON (limits.pattern = name)
+            LEFT JOIN tickwheel.group_states AS stored INDEXED BY tickwheel.group_states_pkey
+                ON (stored.group_name = name)
+            LEFT JOIN tickwheel.limits AS limits INDEXED BY tickwheel.limits_pkey
+                ON (limits.pattern = name)
             LEFT JOIN tickwheel.wakeups AS wakeup INDEXED BY tickwheel.wakeups_queue
                 ON (wakeup.group_name = name AND wakeup.priority >= lowest
                     AND coalesce(wakeup.group_name = name AND (is_held OR wake_at <= $1), false))";
