@@ -27,7 +27,7 @@ pub struct StoredStatus {
     pub group: Option<String>,
     /// Its priority. Higher goes first.
     pub priority: i16,
-    /// What it was given with [`StoredJob::metadata`](super::StoredJob::metadata).
+    /// What it was given with [`StoredJob::metadata`](crate::store::StoredJob::metadata).
     pub metadata: BTreeMap<String, String>,
     /// Its arguments.
     pub args: Value,
@@ -51,7 +51,7 @@ pub struct StoredStatus {
     /// Slots that the missed policy has dropped.
     pub skipped: u64,
     /// Whether its latest run failed for good or was aborted, and so can be
-    /// [retried](super::Store::retry).
+    /// [retried](Store::retry).
     pub has_failed: bool,
     /// How the latest attempt failed, until one succeeds.
     pub last_error: Option<String>,
@@ -60,7 +60,7 @@ pub struct StoredStatus {
     pub problem: Option<String>,
 }
 
-/// One attempt at a run, from [`Store::runs`](super::Store::runs). It serializes with the `serde`
+/// One attempt at a run, from [`Store::runs`]. It serializes with the `serde`
 /// feature.
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
