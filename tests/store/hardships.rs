@@ -1,6 +1,5 @@
 //! What a worker has to live through: silence, locks, big rows, bad code and a wrong clock.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tickwheel::{Outcome, Run, Schedule, Scheduler, State};
@@ -208,7 +207,7 @@ async fn sqlite_drains_big_rows_with_a_small_log_and_lets_others_write() {
     site.sql("PRAGMA wal_checkpoint(TRUNCATE)").await;
 
     // All of them end together.
-    let together = Arc::new(tokio::sync::Barrier::new(jobs));
+    let together = std::sync::Arc::new(tokio::sync::Barrier::new(jobs));
     let worker = store.worker(&Scheduler::new(jobs));
     let worker = worker.handler("work", move |_: serde::de::IgnoredAny, _| {
         let together = together.clone();
