@@ -67,6 +67,8 @@ pub(crate) struct Dialect {
     pub(super) name: &'static str,
     /// The function that gives the position of one text in another, from 1.
     pub(super) find_text: &'static str,
+    /// Whether a claim may leave its job in line: see [`queue::list_claims`].
+    pub(super) has_brief_claims: bool,
     /// Returns a row if the store has been set up.
     find_schema: &'static str,
     /// Waits for any other process that is migrating.

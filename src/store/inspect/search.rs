@@ -275,9 +275,9 @@ impl<'a> Search<'a> {
         }
         let (index, in_index) = filter.queue_index();
         let on_progress = and([Some(&filter.on_queue_id("queue")), on_progress.as_deref()]);
+        let wants_running = filter.state == Some(State::Running);
         let others = match (filter.admits_succeeded(), &filter.handler) {
-            // A brief claim leaves a plain job in line: see `queue::list_claims`.
-            _ if filter.state == Some(State::Running) => &format!(
+            _ if wants_running && session.dialect().has_brief_claims => &format!(
                 "UNION ALL SELECT key FROM tickwheel.queue AS queue INDEXED BY tickwheel.queue_due
                  WHERE is_in_line AND group_name = '' AND priority = 0 AND due_at <= $1
                      AND coalesce(claim IS NOT NULL AND {on_progress}, false)"

@@ -29,6 +29,7 @@ pub(super) use session::Session;
 const DIALECT: Dialect = Dialect {
     name: "PostgreSQL",
     find_text: "strpos",
+    has_brief_claims: true,
     // A query sees a table made while it waited for the lock. `to_regclass` may not.
     find_schema: "SELECT 1 FROM pg_catalog.pg_tables
                   WHERE schemaname = 'tickwheel' AND tablename = 'version'",

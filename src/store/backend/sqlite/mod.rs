@@ -27,6 +27,7 @@ use writer::Writer;
 const DIALECT: Dialect = Dialect {
     name: "SQLite",
     find_text: "instr",
+    has_brief_claims: false,
     find_schema: "SELECT 1 FROM sqlite_schema WHERE name = 'tickwheel_version'",
     // A transaction that writes has locked everything already.
     lock_schema: "SELECT 1",
