@@ -103,7 +103,8 @@ pub async fn drain_priorities(site: &Site, jobs: usize, priorities: usize) -> Sa
     time_drain(&wheel, site, jobs).await
 }
 
-/// Drains jobs with 64 at once, over a link with this `round_trip`. With `limits` they are in a group.
+/// Drains jobs with 64 at once, over a link with this `round_trip`. With `limits` they are in a group,
+/// and the time counts from the first run.
 pub async fn drain_far_away(
     site: &Site,
     round_trip: Duration,
@@ -115,11 +116,22 @@ pub async fn drain_far_away(
         Some(_) => due(customer).group("limited"),
         None => due(customer),
     };
-    let limits = limits.unwrap_or_default();
-    near.set_limits("limited", limits).await.unwrap();
+    let group_limits = limits.unwrap_or_default();
+    near.set_limits("limited", group_limits).await.unwrap();
     near.upsert_many((0..jobs).map(job)).await.unwrap();
     let far = Wheel::at(&relay::start(&site.url, round_trip).await, 64).await;
-    time_drain(&far, site, jobs).await
+    if limits.is_none() {
+        return time_drain(&far, site, jobs).await;
+    }
+    // Connecting over such a link takes seconds, which are no part of what a group gets.
+    let first_run = job::runs_reach(1);
+    far.start().await;
+    first_run.await;
+    let (began, runs_before) = (Instant::now(), job::runs());
+    while job::runs() < jobs {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    Sample::of("time", per_job(began.elapsed(), jobs - runs_before))
 }
 
 /// Drains jobs that are spread over 1,000 groups, each with a limit of five at once.

@@ -20,6 +20,9 @@ use crate::store::micros::Micros;
 /// The longest time between two looks from the front.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 
+/// Looks differ by this much for no reason. Putting the front off for that would only delay jobs.
+const NOISE: Duration = Duration::from_millis(1);
+
 /// A claim with this many unreadable jobs suggests that many more are behind them.
 const MANY_UNREADABLE: usize = 32;
 
@@ -85,7 +88,8 @@ impl Bookmarks {
         self.quickest = self.quickest.min(took);
         if start == Start::Front {
             // So the rubbish takes at most a fifth of the worker's time.
-            self.front_at = now + LONGEST_GAP.min((took - self.quickest) * 4);
+            let wasted = took.saturating_sub(self.quickest + NOISE);
+            self.front_at = now + LONGEST_GAP.min(wasted * 4);
         }
         if !matches!(start, Start::PastUnreadable(_)) {
             let plain = queues.iter().filter(|due| due.queue.is_plain());
@@ -129,8 +133,9 @@ mod tests {
             jobs: 1,
         }];
         bookmarks.on_look(Start::Front, &queues, time, millis(50), now);
+        bookmarks.on_look(Start::Front, &queues, time, millis(51), now);
         assert_eq!(bookmarks.next_start(now), Start::Front);
-        bookmarks.on_look(Start::Front, &queues, time, millis(60), now);
+        bookmarks.on_look(Start::Front, &queues, time, millis(61), now);
         let start = bookmarks.next_start(now + millis(39));
         assert_eq!(
             ["busy", "idle"].map(|it| bookmarks.time(start, it)),
