@@ -286,7 +286,7 @@ async fn postgres_sets_up_a_namespace_that_is_a_keyword_and_has_default_privileg
 
 async fn views_that_were_made_under_version_1_follow_the_new_tables(site: Site) {
     site.sql(site.version_1()).await;
-    let view = "CREATE VIEW own AS SELECT name, due_at, outcome
+    let view = "CREATE VIEW own AS SELECT name, next_slot, outcome
                 FROM tickwheel.jobs LEFT JOIN tickwheel.runs ON job = name";
     site.sql(view).await;
     let before = site.number("SELECT count(*) FROM own").await;

@@ -128,6 +128,7 @@ pub(crate) async fn add_wakeups(session: &mut Session<'_>, wakeups: &Wakeups<'_>
     session.run_on(sql, &[], &wakeups.rows()).await.map(drop)
 }
 
+/// See [`replace_wakeups`].
 const RECHECK: Duration = Duration::from_secs(1);
 
 /// When a queue is next to be looked at, if it still has a job by then.
