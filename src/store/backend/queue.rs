@@ -399,7 +399,7 @@ pub(crate) struct Completion<'a> {
 impl Completion<'_> {
     /// Whether the job loses its row in the queue, because its last entry can stand in for that. A
     /// job that has left its group keeps it, so that only one kind of write has two groups to
-    /// add_wakeups.
+    /// wake.
     pub(super) fn drops_queue_row(&self, keep_runs: i64) -> bool {
         let stands_in =
             |entry: &HistoryEntry| entry.position <= keep_runs && self.job.is_summed_up_by(entry);

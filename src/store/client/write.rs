@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::batcher::Request;
 use super::edit::{Action, Draft, Edit, Times, next_write_order};
-
 use crate::store::backend::queue::{self, Wakeups};
 use crate::store::backend::{Begin, Database, Rows, Session};
 use crate::store::error::Result;

@@ -64,15 +64,16 @@ pub(super) async fn plain_due_by(
     time: Micros,
 ) -> Result<Vec<Stretch>> {
     let sql = "
-        WITH batch (handler) AS ($rows)
-        SELECT * FROM (
+        WITH batch (handler) AS ($rows),
+        queues AS MATERIALIZED (
             SELECT handler, (
                 SELECT due_at FROM tickwheel.queue INDEXED BY tickwheel.queue_due
                 WHERE is_in_line AND claim IS NULL
                     AND group_name = '' AND handler = batch.handler AND priority = 0
                 ORDER BY due_at LIMIT 1
             ) AS head FROM batch
-        ) AS queues WHERE head <= $1";
+        )
+        SELECT handler, head FROM queues WHERE head <= $1";
     let handlers = Rows::list(handlers);
     session
         .run_on(sql, &[time.into()], &handlers)

@@ -233,8 +233,7 @@ impl Job {
     }
 
     pub(super) fn priority(&self) -> i16 {
-        let priority = self.definition.priority;
-        priority.clamp(i16::MIN.into(), i16::MAX.into()) as i16
+        priority(self.definition.priority)
     }
 
     /// Whether a worker may claim it once it is due.
@@ -385,6 +384,11 @@ impl Job {
 /// Reads a counter, which plain SQL may have left negative.
 pub(super) fn count(column: i64) -> u64 {
     column.try_into().unwrap_or(0)
+}
+
+/// Reads a priority, which plain SQL may have left out of range.
+pub(super) fn priority(column: i64) -> i16 {
+    column.clamp(i16::MIN.into(), i16::MAX.into()) as i16
 }
 
 fn increment(counter: &mut i64) {

@@ -12,7 +12,6 @@ use tokio::time::sleep;
 use super::access::{Access, Duty};
 use super::claims::EditSeen;
 use super::handler::storable;
-
 use super::lease::Moment;
 use super::{Context, DAY};
 use crate::store::backend::{Begin, Session};
@@ -29,6 +28,8 @@ pub(super) const MAX_GRACE: Duration = Duration::from_secs(5);
 
 /// The lease of a worker that rests on paused time.
 const FOR_EVER: Duration = DAY.saturating_mul(365 * 100);
+
+const SIGN_OFF_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Heartbeat<'a> {
     context: &'a Context,
@@ -50,8 +51,10 @@ impl<'a> Heartbeat<'a> {
 
     /// Takes the worker's first lease.
     pub(super) async fn register(&self) -> Result<()> {
-        let access = Access::new(self.context, Duty::Renew);
-        self.renew(&access, self.context.setup.lease).await
+        // Nobody tries this again, so it gets the usual time limit and not a part of the lease.
+        let database = self.context.heartbeat_database();
+        let session = database.begin(Begin::WRITE_AUTOCOMMIT).await?;
+        self.renew_in(session, self.context.setup.lease).await
     }
 
     /// Never ends.
@@ -109,14 +112,18 @@ impl<'a> Heartbeat<'a> {
         self.context.claims.abort_all();
     }
 
+    async fn renew(&self, access: &Access<'_>, length: Duration) -> Result<()> {
+        let session = access.begin(Begin::WRITE_AUTOCOMMIT).await?;
+        self.renew_in(session, length).await
+    }
+
     /// Extends the lease to `length` from now. If its row is gone, the worker takes a new identity,
     /// since others are freeing every claim that has the old one.
-    async fn renew(&self, access: &Access<'_>, length: Duration) -> Result<()> {
+    async fn renew_in(&self, mut session: Session<'_>, length: Duration) -> Result<()> {
         let sql = "UPDATE tickwheel.leases
                    SET seen_at = $2, alive_until = $3, is_suspected = false, takeover_at = NULL
                    WHERE worker = $1";
         let (database, leases) = (self.context.database(), &self.context.leases);
-        let mut session = access.begin(Begin::WRITE_AUTOCOMMIT).await?;
         session.read_clock().await?;
         let (lease, asked, now) = (leases.current(), Moment::now(database), session.now());
         let mut worker = lease.worker;
@@ -227,11 +234,9 @@ impl<'a> Heartbeat<'a> {
     pub(super) async fn sign_off(&self) -> Result<()> {
         let sql = "DELETE FROM tickwheel.leases WHERE worker = $1";
         let values = [self.context.leases.current().worker.into()];
-        let access = Access::new(self.context, Duty::Renew);
-        access
-            .run(Begin::WRITE_AUTOCOMMIT, sql, &values)
-            .await
-            .map(drop)
+        let begin = Begin::WRITE_AUTOCOMMIT.time_limit(SIGN_OFF_LIMIT);
+        let database = self.context.heartbeat_database();
+        database.run(begin, sql, &values).await.map(drop)
     }
 }
 

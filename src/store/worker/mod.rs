@@ -103,6 +103,11 @@ impl Context {
         self.leases.current().is_good(Moment::now(self.database()))
     }
 
+    fn heartbeat_database(&self) -> &Database {
+        let [heartbeat, ..] = &self.connections;
+        heartbeat
+    }
+
     /// The store, for its clock and its wake-ups.
     fn database(&self) -> &Database {
         &self.setup.store.database

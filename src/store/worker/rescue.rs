@@ -6,7 +6,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::access::{Access, Duty};
 use super::complete::end_claims;
-
 use super::{Context, MAX_BATCH};
 use crate::store::backend::{Begin, Reader, queue};
 use crate::store::error::Result;

@@ -80,7 +80,7 @@ async fn run(context: &Arc<Context>, has_started: oneshot::Sender<Result<()>>) {
         let gauges = super::gauges::publish(context);
         #[cfg(not(feature = "metrics"))]
         let gauges = async {};
-        let listen = context.connections[0].listen();
+        let listen = context.heartbeat_database().listen();
         let rescue = rescue::run(context);
         tokio::join!(heartbeat.run(), rescue, upkeep, listen, gauges);
     };

@@ -1,5 +1,7 @@
 //! What the tests share.
 
+#[cfg(feature = "postgres")]
+mod delay;
 mod flaky;
 #[cfg(feature = "postgres")]
 mod relay;

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::watch;
 
 use super::Site;
+use super::delay::pass_on;
 
 pub struct Relay {
     /// The site's URL, by way of the relay.
@@ -83,32 +82,6 @@ impl SlowLink {
         work.await;
         self.round_trips.load(SeqCst) - before
     }
-}
-
-/// Delays each chunk by itself, as a long wire does, and calls `on_chunk` as it is sent.
-async fn pass_on(
-    mut from: ReadHalf<'_>,
-    mut to: WriteHalf<'_>,
-    delay: Duration,
-    on_chunk: impl Fn(),
-) -> std::io::Result<()> {
-    let (sender, mut in_flight) = mpsc::unbounded_channel();
-    let read = async move {
-        let mut buffer = vec![0; 1 << 16];
-        while let length @ 1.. = from.read(&mut buffer).await? {
-            on_chunk();
-            _ = sender.send((Instant::now() + delay, buffer[..length].to_vec()));
-        }
-        Ok(())
-    };
-    let write = async {
-        while let Some((arrival, chunk)) = in_flight.recv().await {
-            sleep_until(arrival).await;
-            to.write_all(&chunk).await?;
-        }
-        Ok(())
-    };
-    tokio::try_join!(read, write).map(drop)
 }
 
 /// Gives `serve` each client, with a new connection to the site's server. Returns the clients' URL.

@@ -73,7 +73,7 @@ impl Workload {
         }
         match engine {
             Engine::Sqlite => case,
-            // awa takes longer to load the finished jobs than the harness allows a measurement.
+            // awa does not finish this workload in the time that the harness allows.
             Engine::Postgres if matches!(self, Workload::DrainMixed) => {
                 case.entrant("graphile_worker", self.of::<Graphile>(engine))
             }

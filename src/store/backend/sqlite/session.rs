@@ -14,6 +14,20 @@ use crate::store::micros::Micros;
 /// The most rows in one statement, which keeps it far below the limit of 32,766 parameters.
 pub(super) const MAX_ROWS: usize = 256;
 
+/// SQLite makes up the name of a primary key's index. These are the names that statements use for
+/// those, each with SQLite's.
+const PRIMARY_KEYS: [(&str, &str); 3] = [
+    ("tickwheel.queue_pkey", "sqlite_autoindex_tickwheel_queue_1"),
+    (
+        "tickwheel.group_states_pkey",
+        "sqlite_autoindex_tickwheel_group_states_1",
+    ),
+    (
+        "tickwheel.limits_pkey",
+        "sqlite_autoindex_tickwheel_limits_1",
+    ),
+];
+
 pub(crate) struct Session<'a> {
     pub(super) namespace: &'a Namespace,
     pub(super) on: On<'a>,
@@ -75,10 +89,8 @@ impl Session<'_> {
 
     fn translate(&self, sql: &str) -> String {
         let mut sql = sql.replace("FOR UPDATE", "").replace("SKIP LOCKED", "");
-        // SQLite makes up the name of a primary key's index.
-        for table in ["queue", "group_states", "limits"] {
-            let index = format!("sqlite_autoindex_tickwheel_{table}_1");
-            sql = sql.replace(&format!("tickwheel.{table}_pkey"), &index);
+        for (name, real_name) in PRIMARY_KEYS {
+            sql = sql.replace(name, real_name);
         }
         self.namespace.as_prefix_in(&sql)
     }

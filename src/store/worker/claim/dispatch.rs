@@ -118,7 +118,9 @@ impl<'a> Dispatcher<'a> {
                 tokio::task::coop::consume_budget().await;
             }
             let (keys, now) = (std::mem::take(&mut self.spawned), Instant::now());
-            tokio::spawn(hand_back_at(now + PATIENCE, Arc::clone(context), keys, now));
+            if !keys.is_empty() {
+                tokio::spawn(hand_back_at(now + PATIENCE, Arc::clone(context), keys, now));
+            }
             may_load = result.is_ok() && idle_permits(context, 0) > 0;
         }
         let unreadable = std::mem::take(&mut self.unreadable);

@@ -13,7 +13,6 @@ use crate::store::backend::columns::read_queue_id;
 use crate::store::backend::{Rows, Session, queue};
 use crate::store::error::Result;
 use crate::store::micros::Micros;
-
 use crate::store::tables::read_limits;
 use crate::store::worker::Setup;
 

@@ -37,7 +37,6 @@ use super::{Context, DAY, MAX_BATCH};
 use crate::store::backend::queue::{self, ClaimedJob, NewClaim, Share};
 use crate::store::backend::{Begin, POLL};
 use crate::store::error::Result;
-
 use crate::store::model::QueueId;
 use crate::store::random;
 use allowance::Lead;

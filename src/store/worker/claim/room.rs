@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::job::Reservation;
 use crate::store::backend::queue::DueQueue;
+use crate::store::model::priority;
 use crate::store::worker::Context;
 
 /// If this many attempts have ended promptly since the last claim, the next are likely to as well.
@@ -44,7 +45,7 @@ impl Room<'_> {
         let Some(first) = all.max_by_key(|queue| queue.priority) else {
             return;
         };
-        let priority = first.priority.clamp(i16::MIN.into(), i16::MAX.into()) as i16;
+        let priority = priority(first.priority);
         if self.reservation.iter().all(|it| it.priority() < priority) {
             let name = match first.group.is_empty() {
                 true => &first.handler,
